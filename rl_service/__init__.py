@@ -1,0 +1,55 @@
+"""Off-policy continuous control on TF-Agents that survives any interruption.
+
+The names exported here are the public API; everything else may change. They load on first use, so
+importing the package does not import TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from rl_service.collection.observers import Observer
+    from rl_service.config.train import TrainConfig
+    from rl_service.episodes.episode import Episode
+    from rl_service.evaluation.evaluator import ExperimentEvaluator
+    from rl_service.policies.loading import load_policy
+    from rl_service.replay.backend import ReplayBackend
+    from rl_service.replay.manager import ReplayBufferManager
+    from rl_service.training.run import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Episode",
+    "ExperimentEvaluator",
+    "Observer",
+    "ReplayBackend",
+    "ReplayBufferManager",
+    "TrainConfig",
+    "load_policy",
+    "train",
+]
+
+_HOMES = {
+    "Episode": "episodes.episode",
+    "ExperimentEvaluator": "evaluation.evaluator",
+    "Observer": "collection.observers",
+    "ReplayBackend": "replay.backend",
+    "ReplayBufferManager": "replay.manager",
+    "TrainConfig": "config.train",
+    "load_policy": "policies.loading",
+    "train": "training.run",
+}
+
+gymnasium.register("rl_service/Building-v0", entry_point="rl_service.envs.building:BuildingEnv")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Stepping environments: in this process, in subprocesses or on Ray."""

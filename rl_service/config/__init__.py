@@ -1,0 +1,1 @@
+"""Options, declared once for flags, YAML and the reference. Imports no TensorFlow."""

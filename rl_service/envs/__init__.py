@@ -1,0 +1,1 @@
+"""Gymnasium and TF-Agents environments behind one flat interface."""

@@ -1,0 +1,1 @@
+"""Experience as plain data, and its file formats. Imports no TensorFlow."""

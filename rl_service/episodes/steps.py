@@ -1,0 +1,35 @@
+"""Environment steps as rows of a NumPy structured array: the form that replay stores."""
+
+import numpy as np
+import numpy.typing as npt
+
+
+def step_dtype(
+    observation_size: int,
+    observation_dtype: npt.DTypeLike,
+    action_size: int,
+    action_dtype: npt.DTypeLike,
+) -> np.dtype:
+    """One step, flattened but in the environment's own units and precision.
+
+    `discount` is the environment's own, without gamma: 0 on termination, and usually 1 otherwise.
+    Steps of one episode are in order, but those of several episodes may be interleaved.
+    """
+    return np.dtype(
+        [
+            ("episode", np.int64),
+            ("step", np.int64),
+            ("observation", observation_dtype, (observation_size,)),
+            ("action", action_dtype, (action_size,)),
+            ("reward", np.float64),
+            ("discount", np.float64),
+            ("next_observation", observation_dtype, (observation_size,)),
+            ("terminated", np.bool_),
+            ("truncated", np.bool_),
+        ]
+    )
+
+
+def ends_episode(rows: np.ndarray) -> np.ndarray:
+    """Which rows are the last of their episode."""
+    return rows["terminated"] | rows["truncated"]

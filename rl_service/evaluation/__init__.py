@@ -1,0 +1,1 @@
+"""Running policies on seeded episodes, and judging the result."""

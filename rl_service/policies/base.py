@@ -1,0 +1,28 @@
+"""What every policy looks like to the code that runs episodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """Where an episode stands when an action is needed."""
+
+    episode: int
+    seed: int  # of this episode's reset
+    step: int  # steps taken so far
+    observation: np.ndarray  # flat, in the environment's units
+    info: Mapping[str, Any]
+    reward: float = 0.0  # of the step that led here
+    discount: float = 1.0
+
+
+class Policy(Protocol):
+    def act(self, moment: Moment) -> np.ndarray:
+        """A flat action in the environment's units and within its bounds.
+
+        Moments of several episodes may arrive interleaved.
+        """

@@ -1,0 +1,1 @@
+"""Durable files: atomic commits, checksums and the run folder. Imports no TensorFlow."""
