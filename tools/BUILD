@@ -1,0 +1,5 @@
+exports_files([
+    "bazel_pytest.py",
+    "launcher.sh.tpl",
+    "make_venv.sh",
+])
