@@ -93,6 +93,7 @@ mkdir -p "$venv"
 echo $$ >"$installing"
 [ -x "$python" ] || create "$interpreter"
 install --requirement "$requirements"
+echo "$venv" >"$installed"
+rm "$installing" # A failure from here on is no reason to install the packages again.
 [ -z "$project" ] || install --editable "$project"
 echo "$wanted" >"$installed"
-rm "$installing"
