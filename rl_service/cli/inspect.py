@@ -1,0 +1,25 @@
+"""The `inspect` command."""
+
+from dataclasses import dataclass
+
+from rl_service.cli.console import print_json
+from rl_service.config.options import REQUIRED, option
+from rl_service.errors import DamageError
+from rl_service.training.inspection import describe_report, inspect_run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    run_dir: str = option(REQUIRED, "The run's folder. It may be training.")
+    verify: bool = option(False, "Check every file of every checkpoint; status 1 on damage.")
+    json: bool = option(False, "Print one JSON object on stdout.")
+
+
+def run(options: Options) -> None:
+    report = inspect_run(options.run_dir, verify=options.verify)
+    if options.json:
+        print_json(report)
+    else:
+        print(describe_report(report))
+    if report.get("damage"):
+        raise DamageError("\n".join(report["damage"]))

@@ -1,0 +1,72 @@
+"""Finds the command, runs it, and turns failures into a sentence and an exit status."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import traceback
+from typing import NoReturn
+
+import rl_service
+from rl_service.cli import console, flags
+from rl_service.config.text import suggest
+from rl_service.errors import RlServiceError, Stopped, UsageError
+from rl_service.signals import handling_signals, raise_stopped
+
+log = logging.getLogger(__name__)
+
+COMMANDS = {
+    "train": "Train an agent, or resume its run.",
+    "evaluate": "Score a policy, alone or against a baseline.",
+    "populate": "Fill a starter buffer from a schedule or another policy.",
+    "inspect": "Show where a run stands, and check its files.",
+    "plot": "Draw the learning curves of one run or many.",
+    "generate-configs": "Write a grid of training configs.",
+    "export-policy": "Write a policy as SavedModel, ONNX or TFLite.",
+    "export-replay": "Write stored steps as episodes, Parquet, CSV or Minari.",
+    "import-replay": "Make a starter buffer from episodes, Parquet, CSV or Minari.",
+}
+
+
+def main() -> NoReturn:
+    console.set_up()
+    sys.exit(run_command(sys.argv[1:]))
+
+
+def run_command(arguments: list[str]) -> int:
+    try:
+        with handling_signals(raise_stopped):
+            _dispatch(arguments)
+    except Stopped as stop:
+        log.info("%s.", str(stop)[0].upper() + str(stop)[1:])
+        return stop.exit_status
+    except (RlServiceError, OSError, MemoryError) as error:
+        if os.environ.get("RL_SERVICE_DEBUG"):
+            traceback.print_exc()
+        log.error("%s", str(error) or "Out of memory.")
+        return getattr(error, "exit_status", 1)
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        rows = [f"  {name:18}{summary}" for name, summary in COMMANDS.items()]
+        print("Usage: rl-service COMMAND [--flag=value ...]\n", *rows, sep="\n")
+        print("\nrl-service COMMAND --help lists a command's flags.")
+        return
+    if arguments[0] == "--version":
+        print(f"rl-service {rl_service.__version__}")
+        return
+    name, rest = arguments[0].replace("_", "-"), arguments[1:]
+    if name not in COMMANDS:
+        hint = suggest(name, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
+        raise UsageError(f"Unknown command '{arguments[0]}'.{hint}")
+    command = importlib.import_module(f"rl_service.cli.{name.replace('-', '_')}")
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(rest):
+        with contextlib.suppress(BrokenPipeError):
+            print(f"rl-service {name}: {COMMANDS[name]}\n\n{flags.help_text(command.Options)}")
+        return
+    options = flags.parse(command.Options, rest)
+    with console.stdout_reserved(getattr(options, "json", False)):
+        command.run(options)

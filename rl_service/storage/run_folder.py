@@ -1,0 +1,105 @@
+"""Where things lie in a run's folder, who may write there, and how to read it meanwhile."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+
+from rl_service.errors import DamageError, UsageError
+from rl_service.storage import files
+from rl_service.storage.checkpoints import Checkpoint, CheckpointStore, read_checkpoint
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+_LOCK_PATIENCE_SECONDS = 0.5  # outlasts a reader's look at the lock
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.replay = self.path / "replay"
+        self.policies = self.path / "policies"
+        self.episodes = self.path / "episodes"
+        self.damaged = self.path / "damaged"
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self._lock_file = self.path / ".lock"
+        self._active_file = self.path / ".active"
+
+    def is_run(self) -> bool:
+        return bool(self.checkpoints.paths())
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Admits one writer. The system frees the lock when its holder dies."""
+        try:
+            files.make_folder(self.path)
+            lock = filelock.FileLock(self._lock_file, timeout=_LOCK_PATIENCE_SECONDS).acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another process is running in {self.path}. Stop it, or use another folder."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write in {self.path}: {error.strerror}. Use another folder."
+            ) from None
+        with lock:
+            yield
+
+    def is_locked(self) -> bool:
+        if not self._lock_file.exists():
+            return False
+        try:
+            with filelock.FileLock(self._lock_file, timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False
+
+    def mark_active(self, active: bool) -> None:
+        """The mark outlives a kill, which is how `inspect` tells one from a clean stop."""
+        if active:
+            self._active_file.touch()
+        else:
+            self._active_file.unlink(missing_ok=True)
+
+    def is_marked_active(self) -> bool:
+        return self._active_file.exists()
+
+    def set_aside(self, path: Path) -> None:
+        """Moves a file or folder into `damaged/`, never over something already there."""
+        if not path.exists():
+            return
+        target = self.damaged / path.relative_to(self.path)
+        while target.exists():
+            target = target.with_name(target.name + "+")
+        files.make_folder(target.parent)
+        path.rename(target)
+
+    def read_newest(self, read: Callable[[Checkpoint], Result]) -> Result:
+        """Applies `read` to the newest checkpoint that verifies. Safe while the run trains."""
+        while True:
+            paths, errors = self.checkpoints.paths(), []
+            if not paths:
+                raise UsageError(f"{self.path} holds no checkpoint. Give the folder of a run.")
+            for path in reversed(paths):
+                try:
+                    result = read(read_checkpoint(path))
+                except DamageError as error:
+                    if not path.exists():
+                        break  # pruned meanwhile, so there is a newer one
+                    errors.append(str(error))
+                else:
+                    for message in dict.fromkeys(errors):
+                        log.warning("%s Using the older checkpoint %s.", message, path.name)
+                    return result
+            else:
+                raise DamageError(f"No checkpoint in {self.path} verifies. {errors[0]}")
