@@ -16,7 +16,7 @@ from typing import BinaryIO
 from rl_service.episodes.episode import Episode
 from rl_service.episodes.packing import MAX_BYTES, TooLarge, pack, unpack
 from rl_service.errors import DamageError, UsageError
-from rl_service.storage.files import require_version, write_atomically
+from rl_service.storage.files import require_version, sync_descriptor, write_atomically
 
 SUFFIX = ".msgpack"
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ class EpisodeWriter:
     """Appends episodes, or chunks of several in any interleaving. Readers see what was synced.
 
     With no `length` the file must be new. With one that `sync` returned, it is reopened there and
-    what follows is dropped; 0 starts it again. Leaving a `with` block by an exception does not sync.
+    what follows is dropped; 0 starts it again. An exception in a `with` block skips the sync.
     """
 
     def __init__(self, path: str | os.PathLike[str], length: int | None = None) -> None:
@@ -40,7 +40,6 @@ class EpisodeWriter:
         if length is None and self.path.exists():
             raise UsageError(f"{self.path} already exists. Remove it, or choose another name.")
         if not length:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self.path, _header(_HEADER.size))
         self._length = self._committed = length or _HEADER.size
         self._file = _open(self.path, "r+b")
@@ -107,7 +106,7 @@ class EpisodeWriter:
 
     def _flush(self) -> None:
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync_descriptor(self._file.fileno())
 
 
 def read_chunks(path: str | os.PathLike[str]) -> Iterator[Episode]:
