@@ -1,0 +1,158 @@
+"""Replay as an append-only log of rows. Persistence lives here, once, above every backend."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rl_service.replay import rows as row_arrays
+from rl_service.replay.metadata import ReplayMetadata, Segment
+from rl_service.replay.rows import Windows
+from rl_service.replay.segments import SegmentFolder
+
+
+class ReplayLog:
+    """Keeps the newest `capacity` rows, and hands each row's window to `on_windows`.
+
+    A row waits as *pending* until its window is complete, and only then enters the log. So the log
+    is in the order of the table's items, and reading it back rebuilds the table exactly.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        dtype: np.dtype,
+        empty: ReplayMetadata,
+        on_windows: Callable[[Windows], None] = lambda _: None,
+        persist: bool = True,
+    ) -> None:
+        self.folder = folder
+        self.segments = SegmentFolder(folder, dtype)
+        self.capacity = empty.capacity
+        self.bytes_written = 0
+        self._dtype, self._empty, self._on_windows, self._persist = dtype, empty, on_windows, persist
+        self._window = max(empty.sequence_length - 1, 1)
+        self._buffer = np.empty((self.segments.rows_a_segment, dtype.itemsize), np.uint8)
+        self.clear()
+
+    @property
+    def num_rows(self) -> int:
+        return min(self.capacity, self.num_items + len(self._pending))
+
+    def append(self, rows: np.ndarray) -> None:
+        row_arrays.track_unfinished(self._unfinished, rows)
+        self.next_episode = max(self.next_episode, max(rows["episode"].tolist(), default=-1) + 1)
+        if self._window == 1:
+            self._complete(row_arrays.single_row_windows(rows))
+        else:
+            self._pending = row_arrays.concatenate([self._pending, rows], self._dtype)
+            self._release_pending()
+
+    def truncate(self, episode: int) -> None:
+        """Ends an episode at the last step that was appended."""
+        if (step := self._unfinished.pop(episode, None)) is None:
+            return
+        if self._window == 1:
+            self._truncations.append((episode, step, self._rows_logged))
+        else:
+            row_arrays.mark_truncated(self._pending, [(episode, step)])
+            self._release_pending()
+
+    def truncate_all(self) -> None:
+        for episode in list(self._unfinished):
+            self.truncate(episode)
+
+    def seal(self) -> ReplayMetadata:
+        """Writes the new rows. They count as saved once the caller commits the result."""
+        if not self._persist:
+            return dataclasses.replace(self._empty, next_episode=self.next_episode)
+        self._seal_buffer()
+        return self._describe(self._write(self._pending) if len(self._pending) else None)
+
+    def restore(self, saved: ReplayMetadata, on_progress: Callable[[int], None]) -> None:
+        """Takes up a sealed log at this log's capacity, and replays its windows."""
+        self.clear()
+        self.num_items = min(saved.live_rows, self.capacity)
+        self._sealed = [(name, count) for name, count in saved.segments]
+        self._sealed_rows = sum(count for _, count in self._sealed)
+        self._rows_logged, self.next_episode = saved.rows_logged, saved.next_episode
+        self._truncations = list(saved.truncations)
+        self._unfinished = dict(saved.unfinished)
+        if saved.pending:
+            self._pending = row_arrays.concatenate([self.segments.read(saved.pending)], self._dtype)
+        self._forget_evicted()
+        chunks = self.segments.chunks(saved, newest=self.num_items + len(self._pending))
+        for windows in row_arrays.windows_in_order(chunks, self._window, self.num_items):
+            self._on_windows(windows)
+            on_progress(len(windows))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Every live and pending row, sealed or not, oldest first."""
+        sealed = max(self.num_items - self._buffered, 0)
+        yield from self.segments.chunks(self._describe(None), newest=sealed)
+        buffered = self._buffer[max(self._buffered - self.num_items, 0) : self._buffered]
+        parts = [row_arrays.from_bytes(buffered, self._dtype), self._pending]
+        rows = row_arrays.concatenate(parts, self._dtype)
+        row_arrays.mark_truncated(rows, [(episode, step) for episode, step, _ in self._truncations])
+        yield rows
+
+    def clear(self) -> None:
+        """Forgets every row. Files go only when no commit lists them."""
+        self.num_items = self.next_episode = 0
+        self._rows_logged = self._buffered = self._sealed_rows = 0
+        self._sealed: list[Segment] = []
+        self._pending = np.empty(0, self._dtype)
+        self._unfinished: dict[int, int] = {}
+        self._truncations: list[tuple[int, int, int]] = []
+
+    def _release_pending(self) -> None:
+        windows, complete = row_arrays.find_windows(self._pending, self._window)
+        self._pending = self._pending[~complete]
+        self._complete(row_arrays.select(windows, complete))
+
+    def _complete(self, windows: Windows) -> None:
+        if not len(windows):
+            return
+        self._on_windows(windows)
+        rows = row_arrays.as_bytes(windows.at(0))
+        while len(rows):
+            count = min(len(rows), len(self._buffer) - self._buffered)
+            self._buffer[self._buffered : self._buffered + count] = rows[:count]
+            rows = rows[count:]
+            self._buffered += count
+            self._rows_logged += count
+            self.num_items = min(self.num_items + count, self.capacity)
+            if self._buffered == len(self._buffer):
+                self._seal_buffer()
+
+    def _seal_buffer(self) -> None:
+        if self._buffered and self._persist:
+            live = self._buffer[max(self._buffered - self.num_items, 0) : self._buffered]
+            self._sealed.append(self._write(row_arrays.from_bytes(live, self._dtype)))
+            self._sealed_rows += len(live)
+        self._buffered = 0
+        self._forget_evicted()
+
+    def _write(self, rows: np.ndarray) -> Segment:
+        segment = self.segments.write(rows)
+        self.bytes_written += rows.nbytes
+        return segment
+
+    def _forget_evicted(self) -> None:
+        while self._sealed and self._sealed_rows - self._sealed[0][1] >= self.num_items:
+            self._sealed_rows -= self._sealed.pop(0)[1]
+        oldest = self._rows_logged - self.num_items
+        self._truncations = [entry for entry in self._truncations if entry[2] > oldest]
+
+    def _describe(self, pending: Segment | None) -> ReplayMetadata:
+        return dataclasses.replace(
+            self._empty,
+            segments=list(self._sealed),
+            live_rows=self.num_items,
+            pending=pending,
+            rows_logged=self._rows_logged,
+            truncations=list(self._truncations),
+            unfinished=list(self._unfinished.items()),
+            next_episode=self.next_episode,
+        )

@@ -1,0 +1,41 @@
+"""Keeping other machines away from a server that cannot be told which address to listen on."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+
+import psutil
+
+
+def require_loopback_binding() -> None:
+    """Raises OSError where the system would not allow `confine_to_loopback`."""
+    with socket.socket() as probe:
+        _bind_to_loopback(probe)
+
+
+def confine_to_loopback(port: int) -> None:
+    """Ties this process's sockets on `port` to the loopback device, and drops early outsiders."""
+    listeners = [each for each in _sockets_on(port) if each.status == psutil.CONN_LISTEN]
+    if not listeners:
+        raise OSError(f"found no socket listening on port {port}")
+    for listener in listeners:
+        with socket.socket(fileno=os.dup(listener.fd)) as copy:
+            _bind_to_loopback(copy)
+    for connection in _sockets_on(port):
+        if connection.raddr and not _is_loopback(connection.raddr.ip):
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(connection.fd)) as copy:
+                copy.shutdown(socket.SHUT_RDWR)
+
+
+def _sockets_on(port: int) -> list:
+    return [each for each in psutil.Process().net_connections("tcp") if each.laddr.port == port]
+
+
+def _bind_to_loopback(sock: socket.socket) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+
+
+def _is_loopback(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback

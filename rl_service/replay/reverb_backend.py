@@ -1,0 +1,190 @@
+"""Replay in a Reverb server inside this process, which therefore cannot outlive it."""
+
+import contextlib
+import os
+import queue
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import reverb
+import tensorflow as tf
+
+from rl_service.errors import RunError, describe
+from rl_service.replay.loopback import confine_to_loopback, require_loopback_binding
+
+__all__ = ["ReverbBackend", "require_loopback_binding"]
+
+_TABLE = "replay"
+_MOST_UNCONFIRMED = 2000
+_STALE_SHARE = 0.01
+_STOP = object()
+
+
+class ReverbBackend:
+    """Reverb's calls can block for ever and ignore signals, so a thread of ours makes them all.
+
+    That thread also inserts, and draws the next batch, while the caller is busy with its update.
+    A batch drawn ahead is thrown away if more than 1% of the table has changed since.
+    """
+
+    exact = False  # Reverb's sampler takes no seed
+    overhead_bytes = 1500
+    timeout_seconds = 30.0
+
+    def __init__(self, item_spec: tf.TensorSpec, capacity: int) -> None:
+        self._spec, self._capacity = item_spec, capacity
+        self._size = self._added_since_sample = 0
+        self._ahead: tuple[int, queue.SimpleQueue] | None = None
+        self._failure: Exception | None = None
+        self._closed = False
+        self._jobs: queue.SimpleQueue = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="reverb", daemon=True).start()
+        with _reverb_chatter_dropped():
+            self._wait(self._submit(self._start))
+
+    @property
+    def port(self) -> int:
+        return self.server.port
+
+    def add(self, items: np.ndarray) -> None:
+        items = items[-self._capacity :]
+        for start in range(0, len(items), _MOST_UNCONFIRMED):
+            piece = items[start : start + _MOST_UNCONFIRMED]
+            done = self._submit(self._insert, piece)
+            self._size = min(self._size + len(piece), self._capacity)
+            self._added_since_sample += len(piece)
+            if self._jobs.qsize() > 100 or len(piece) > 100:
+                self._wait(done)
+
+    def sample(self, batch_size: int, seed: int) -> np.ndarray:
+        is_stale = self._added_since_sample > _STALE_SHARE * self._size
+        if self._ahead and self._ahead[0] == batch_size and not is_stale:
+            batch = self._wait(self._ahead[1])
+        else:
+            with _reverb_chatter_dropped():
+                batch = self._wait(self._submit(self._draw_afresh, batch_size))
+        self._added_since_sample = 0
+        self._ahead = batch_size, self._submit(self._draw)
+        return batch
+
+    def clear(self) -> None:
+        self._wait(self._submit(self._reset))
+        self._size, self._ahead = 0, None
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        with _reverb_chatter_dropped():
+            if not self._failure:
+                with contextlib.suppress(RunError):
+                    self._wait(self._submit(self._disconnect))
+            self._jobs.put(_STOP)
+            stopper = threading.Thread(target=self.server.stop, daemon=True)
+            stopper.start()
+            stopper.join(self.timeout_seconds)
+
+    def _submit(self, job: Callable[..., Any], *arguments: Any) -> queue.SimpleQueue:
+        self._raise_any_failure()
+        result: queue.SimpleQueue = queue.SimpleQueue()
+        self._jobs.put((job, arguments, result))
+        return result
+
+    def _wait(self, result: queue.SimpleQueue) -> Any:
+        deadline = time.monotonic() + self.timeout_seconds
+        while True:
+            with contextlib.suppress(queue.Empty):
+                value = result.get(timeout=0.2)
+                self._raise_any_failure()
+                return value
+            if time.monotonic() > deadline:
+                self._failure = TimeoutError(f"no answer in {self.timeout_seconds:g} seconds")
+            self._raise_any_failure()
+
+    def _raise_any_failure(self) -> None:
+        if self._failure:
+            raise RunError(
+                f"The Reverb server failed ({describe(self._failure)}). "
+                "Run again to resume, perhaps with --replay_backend=tf_uniform."
+            )
+
+    # What follows runs on the thread.
+
+    def _work(self) -> None:
+        while (entry := self._jobs.get()) is not _STOP:
+            job, arguments, result = entry
+            try:
+                result.put(job(*arguments))
+            except Exception as error:
+                self._failure = error
+                result.put(None)
+
+    def _start(self) -> None:
+        table = reverb.Table(
+            _TABLE,
+            sampler=reverb.selectors.Uniform(),
+            remover=reverb.selectors.Fifo(),
+            max_size=self._capacity,
+            rate_limiter=reverb.rate_limiters.MinSize(1),
+        )
+        # Reverb's own checkpoints are never used, but it insists on a folder to look in.
+        with tempfile.TemporaryDirectory() as unused:
+            checkpointer = reverb.checkpointers.DefaultCheckpointer(unused)
+            self.server = reverb.Server([table], checkpointer=checkpointer)
+        try:
+            confine_to_loopback(self.port)
+        except OSError:
+            self.server.stop()
+            raise
+        self._client = reverb.Client(f"127.0.0.1:{self.port}")
+        self._writer = self._client.trajectory_writer(num_keep_alive_refs=1, validate_items=False)
+        self._batches: Any = None
+
+    def _insert(self, items: np.ndarray) -> None:
+        for item in items:
+            self._writer.append([item])
+            self._writer.create_item(_TABLE, 1.0, self._writer.history[0][-1])
+        self._writer.flush(block_until_num_items=_MOST_UNCONFIRMED)
+
+    def _draw_afresh(self, batch_size: int) -> np.ndarray:
+        self._writer.flush()
+        samples = reverb.TrajectoryDataset(
+            f"127.0.0.1:{self.port}",
+            _TABLE,
+            dtypes=self._spec.dtype,
+            shapes=self._spec.shape,
+            max_in_flight_samples_per_worker=batch_size,
+        )
+        self._batches = iter(samples.batch(batch_size))
+        return self._draw()
+
+    def _draw(self) -> np.ndarray:
+        return next(self._batches).data.numpy()
+
+    def _reset(self) -> None:
+        self._batches = None
+        self._writer.flush()
+        self._client.reset(_TABLE)
+
+    def _disconnect(self) -> None:
+        self._batches = None
+        self._writer.close()
+
+
+@contextlib.contextmanager
+def _reverb_chatter_dropped() -> Iterator[None]:
+    """Reverb's C++ logs obey no setting. Holds stderr briefly, and passes on everyone else's."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if not line.startswith(b"[reverb/"))

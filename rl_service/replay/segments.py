@@ -1,0 +1,118 @@
+"""Immutable files of rows, each named by the checksum of its content."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from rl_service.errors import DamageError
+from rl_service.replay import rows as row_arrays
+from rl_service.replay.metadata import FORMAT_VERSION, ReplayMetadata, Segment
+from rl_service.storage import files
+
+SEGMENT_BYTES = 8 << 20  # bounds the memory that saving and loading need
+_SUFFIX = ".safetensors"
+_CHECKSUM = re.compile("[0-9a-f]{32}")
+
+
+class SegmentFolder:
+    def __init__(self, buffer_folder: Path, dtype: np.dtype) -> None:
+        self.folder = buffer_folder / "segments"
+        self.dtype = dtype
+        self.rows_a_segment = max(1, SEGMENT_BYTES // dtype.itemsize)
+
+    def path(self, name: str) -> Path:
+        if not _CHECKSUM.fullmatch(name):
+            raise DamageError(f"The metadata beside {self.folder} lists a bad segment: {name!r}.")
+        return self.folder / (name + _SUFFIX)
+
+    def write(self, rows: np.ndarray) -> Segment:
+        header = {"format_version": str(FORMAT_VERSION)}
+        data = safetensors.numpy.save({"rows": row_arrays.as_bytes(rows)}, header)
+        name = files.checksum(data)
+        files.write_atomically(self.path(name), data)
+        return name, len(rows)
+
+    def read(self, segment: Segment) -> np.ndarray:
+        """The verified rows, read-only."""
+        name, count = segment
+        data = files.read_verified(self.path(name), name)
+        # The one tensor follows the header; a view of it spares the library's copy.
+        start = 8 + int.from_bytes(data[:8], "little")
+        if len(data) - start != count * self.dtype.itemsize:
+            raise DamageError(f"{self.path(name)} does not hold the rows that its metadata lists.")
+        return np.frombuffer(data, self.dtype, offset=start)
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        present = os.listdir(self.folder) if self.folder.is_dir() else ()
+        for stray in set(present).difference([name + _SUFFIX for name in names]):
+            if stray.endswith(_SUFFIX):
+                (self.folder / stray).unlink(missing_ok=True)
+
+    def damage(self, segments: Iterable[Segment]) -> dict[str, str]:
+        """What is wrong with each segment that does not verify, by name."""
+
+        def check(share: list[Segment]) -> dict[str, str]:
+            found = {}
+            for segment in share:
+                try:
+                    self.read(segment)
+                except DamageError as error:
+                    found[segment[0]] = str(error)
+            return found
+
+        listed = list(segments)
+        with ThreadPoolExecutor(2) as threads:  # reading and hashing both release the GIL
+            even, odd = threads.map(check, (listed[::2], listed[1::2]))
+        return even | odd
+
+    def chunks(self, metadata: ReplayMetadata, newest: int | None = None) -> Iterator[np.ndarray]:
+        """The rows that a buffer holds, or only the `newest`, oldest first and in bounded pieces."""
+        segments = metadata.all_segments
+        skip = sum(count for _, count in segments) - (metadata.num_rows if newest is None else newest)
+        last_steps = [(episode, step) for episode, step, _ in metadata.truncations]
+        for segment in segments:
+            if skip < segment[1]:
+                rows = self.read(segment)[max(skip, 0) :]
+                if last_steps:
+                    rows = row_arrays.concatenate([rows], self.dtype)
+                    row_arrays.mark_truncated(rows, last_steps)
+                yield rows
+            skip -= segment[1]
+
+    def digest(self, metadata: ReplayMetadata) -> str:
+        """A hash of the rows held, however they are split into files."""
+        hasher = xxhash.xxh3_128()
+        for rows in self.chunks(metadata):
+            hasher.update(row_arrays.as_bytes(rows).data)
+        return hasher.hexdigest()
+
+    def without(self, metadata: ReplayMetadata, lost: Iterable[str]) -> ReplayMetadata:
+        """The buffer less some segments. Episodes that run into a gap end there, as truncated."""
+        lost = set(lost)
+        evicted = sum(count for _, count in metadata.segments) - metadata.live_rows
+        if metadata.segments and metadata.segments[0][0] in lost:
+            evicted = 0
+        unfinished: dict[int, int] = {}
+        truncations = list(metadata.truncations)
+        for segment in metadata.all_segments:
+            if segment[0] in lost:
+                truncations += [(*last, metadata.rows_logged) for last in unfinished.items()]
+                unfinished.clear()
+            else:
+                row_arrays.track_unfinished(unfinished, self.read(segment))
+        kept = [segment for segment in metadata.segments if segment[0] not in lost]
+        return dataclasses.replace(
+            metadata,
+            segments=kept,
+            live_rows=sum(count for _, count in kept) - evicted,
+            pending=metadata.pending if metadata.pending and metadata.pending[0] not in lost else None,
+            truncations=truncations,
+            unfinished=[(e, step) for e, step in metadata.unfinished if unfinished.get(e) == step],
+        )

@@ -1,0 +1,70 @@
+"""Replay in the table of a `TFUniformReplayBuffer`, sampled by seed."""
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.replay_buffers import table, tf_uniform_replay_buffer
+
+_STAGING_BYTES = 4 << 20
+
+
+class TFUniformBackend:
+    """The stock buffer adds one row a call and samples from stateful ops, so this drives its table.
+
+    New items are staged, and written by the next sample. For the trainer that happens inside the
+    update's graph: see `graph_inputs` and `sample_in_graph`.
+    """
+
+    exact = True
+    overhead_bytes = 8
+
+    def __init__(self, item_spec: tf.TensorSpec, capacity: int) -> None:
+        tables: list[table.Table] = []
+
+        def keep_table(spec: tf.TensorSpec, size: int) -> table.Table:
+            tables.append(table.Table(spec, size))
+            return tables[-1]
+
+        tf_uniform_replay_buffer.TFUniformReplayBuffer(
+            item_spec, batch_size=1, max_length=capacity, table_fn=keep_table
+        )
+        self._table = tables[0]
+        self._spec, self._capacity = item_spec, capacity
+        self._no_items = np.empty((0, *item_spec.shape), item_spec.dtype.as_numpy_dtype)
+        self.clear()
+
+    def add(self, items: np.ndarray) -> None:
+        self._staged.append(items)
+        self._staged_bytes += items.nbytes
+        self._added += len(items)
+        if self._staged_bytes > _STAGING_BYTES:
+            self._table.write(*self._take_staged())
+
+    def sample(self, batch_size: int, seed: int) -> np.ndarray:
+        return self.sample_in_graph(*self.graph_inputs(batch_size, seed)).numpy()
+
+    def clear(self) -> None:
+        self._staged: list[np.ndarray] = []
+        self._added = self._staged_bytes = 0
+
+    def close(self) -> None:
+        self.clear()
+        self._table = None
+
+    def graph_signature(self, batch_size: int) -> list[tf.TensorSpec]:
+        items = tf.TensorSpec([None, *self._spec.shape], self._spec.dtype)
+        return [tf.TensorSpec([None], tf.int64), items, tf.TensorSpec([batch_size], tf.int64)]
+
+    def graph_inputs(self, batch_size: int, seed: int) -> list[np.ndarray]:
+        # An age, not a slot: a refilled table holds the same items in other slots.
+        ages = np.random.PCG64(seed).random_raw(batch_size) % min(self._added, self._capacity)
+        slots = (self._added - 1 - ages.view(np.int64)) % self._capacity
+        return [*self._take_staged(), slots]
+
+    def sample_in_graph(self, new_slots: tf.Tensor, new_items: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        self._table.write(new_slots, new_items)
+        return self._table.read(slots)
+
+    def _take_staged(self) -> tuple[np.ndarray, np.ndarray]:
+        items = np.concatenate(self._staged or [self._no_items])[-self._capacity :]
+        self._staged, self._staged_bytes = [], 0
+        return np.arange(self._added - len(items), self._added) % self._capacity, items
