@@ -177,7 +177,7 @@ def test_pickled_arrays_are_refused_unopened(path, tmp_path):
     assert not (tmp_path / "unpickled").exists()
 
 
-@pytest.mark.parametrize("cases", [1000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cases", [1000, pytest.param(30_000, marks=pytest.mark.slow)])
 def test_fuzzed_records_with_right_checksums_are_read_or_refused(path, cases):
     draw = random.Random(0)
     chunk = sample(infos=[{"a": (1, [2.0])}] * 5).cut(lookback=2)

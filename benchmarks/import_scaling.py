@@ -1,0 +1,98 @@
+"""Time and peak memory of importing 100,000 rows, then a million, in each format.
+
+    python benchmarks/import_scaling.py
+
+Each import runs in a new process. Its time leaves out Python's start, which would flatter the
+ratio, and is the best of `--repeats`.
+"""
+
+import argparse
+import json
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rl_service.envs.spaces import Spaces
+from rl_service.replay.folder import write_steps
+from rl_service.replay.transfer.exporting import FORMATS, export_replay
+from rl_service.replay.transfer.importing import import_replay
+from rl_service.replay.transfer.minari_datasets import require_minari
+
+SPACES = Spaces(Box(-8, 8, (3,)), Box(-2, 2, (1,)))  # The sizes of Pendulum's.
+EPISODE_STEPS = 200
+SIZES = (100_000, 1_000_000)
+
+
+def episodes(rows: int) -> Iterator[np.ndarray]:
+    draw = np.random.default_rng(0)
+    for episode in range(rows // EPISODE_STEPS):
+        steps = np.zeros(EPISODE_STEPS, SPACES.step_dtype)
+        observations = draw.uniform(-8, 8, (EPISODE_STEPS + 1, 3))
+        steps["episode"], steps["step"], steps["discount"] = episode, range(EPISODE_STEPS), 1
+        steps["observation"], steps["next_observation"] = observations[:-1], observations[1:]
+        steps["action"] = draw.uniform(-2, 2, (EPISODE_STEPS, 1))
+        steps["reward"] = draw.normal(size=EPISODE_STEPS)
+        steps["truncated"][-1] = True
+        yield steps
+
+
+def prepare(folder: Path, formats: list[str]) -> None:
+    for rows in SIZES:
+        write_steps(folder / f"buffer-{rows}", SPACES, episodes(rows))
+        for format in formats:
+            export_replay(folder / f"buffer-{rows}", folder / f"{format}-{rows}", format)
+
+
+def measure(source: Path) -> None:
+    if source.is_dir():
+        require_minari()
+    output = source.with_name("imported")
+    start = time.perf_counter()
+    import_replay(source, SPACES, output)
+    seconds = time.perf_counter() - start
+    shutil.rmtree(output)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps([seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)]))
+
+
+def in_new_process(*arguments: str) -> str:
+    command = [sys.executable, __file__, *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--prepare", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.prepare:
+        return prepare(options.prepare, options.formats)
+    if options.measure:
+        return measure(options.measure)
+    with tempfile.TemporaryDirectory() as folder:
+        # Elsewhere, since a child process starts with its parent's peak memory as its own.
+        in_new_process(f"--prepare={folder}", "--formats", *options.formats)
+        print("| Format | 100,000 rows | 1,000,000 rows | Ratio | Peak memory |")
+        print("|---|--:|--:|--:|--:|")
+        for format in options.formats:
+            runs = [
+                [json.loads(in_new_process(f"--measure={folder}/{format}-{n}")) for n in SIZES]
+                for _ in range(options.repeats)
+            ]
+            (short, long), (low, high) = np.min(runs, axis=0)[:, 0], np.max(runs, axis=0)[:, 1]
+            times = f"{short:.2f} s | {long:.2f} s | {long / short:.1f}"
+            print(f"| {format} | {times} | {low:.0f}, then {high:.0f} MiB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""The `export-replay` command."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from rl_service.config.options import REQUIRED, option
+from rl_service.replay.transfer.exporting import FORMATS, export_replay
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    input: str = option(REQUIRED, "A run or a buffer folder.")
+    format: str | None = option(
+        None, "By default, told by an output ending in .msgpack, .parquet or .csv.", choices=FORMATS
+    )
+    output: str = option(REQUIRED, "The file to write; for Minari, the folder. It must be new.")
+
+
+def run(options: Options) -> None:
+    source, output = Path(options.input).expanduser(), Path(options.output).expanduser()
+    steps = export_replay(source, output, options.format)
+    log.info("Wrote %s steps to %s.", f"{steps:,}", output)

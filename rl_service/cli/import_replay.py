@@ -1,0 +1,41 @@
+"""The `import-replay` command."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl_service.config.options import REQUIRED, option, same_option
+from rl_service.config.train import TrainConfig
+from rl_service.envs.factory import EnvSpec
+from rl_service.replay.transfer.importing import import_replay
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    input: str = option(
+        REQUIRED, "A CSV or Parquet file, an episode file or a folder of them, or a Minari dataset."
+    )
+    env: str = same_option(TrainConfig, "env")
+    env_kwargs: dict[str, Any] = same_option(TrainConfig, "env_kwargs")  # noqa: RUF009
+    columns: str | None = option(None, "A YAML file that gives the table's own headers.")
+    check_observation_bounds: bool = option(
+        True, "Refuse observations outside the environment's bounds."
+    )
+    output_dir: str = option(REQUIRED, "The buffer folder to make. It must be new or empty.")
+
+
+def run(options: Options) -> None:
+    output_dir = Path(options.output_dir).expanduser()
+    steps = import_replay(
+        Path(options.input).expanduser(),
+        EnvSpec(options.env, options.env_kwargs).spaces(),
+        output_dir,
+        Path(options.columns).expanduser() if options.columns else None,
+        options.check_observation_bounds,
+    )
+    log.info(
+        "Imported %s steps. Train from them with --starter_buffer=%s", f"{steps:,}", output_dir
+    )

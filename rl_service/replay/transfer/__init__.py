@@ -1,0 +1,1 @@
+"""Replay buffers to and from episode files, Parquet, CSV and Minari. Imports no TensorFlow."""

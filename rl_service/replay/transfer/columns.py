@@ -1,0 +1,166 @@
+"""The columns of a table of steps, and how to find them among a user's own headers."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rl_service.config.text import read_yaml, suggest
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+FLAGS = ("terminated", "truncated")
+_PREFIXES = {"observation": "obs", "action": "action", "next_observation": "next_obs"}
+_OPTIONAL = ("step", "discount", "next_observation")
+_MAY_BE_DECLARED_ABSENT = ("episode", *FLAGS, *_OPTIONAL)
+_NUMBERED = re.compile(r"(obs|action|next_obs)_\d+")
+
+
+def column_names(spaces: Spaces) -> dict[str, list[str]]:
+    """Each field of a step and its columns, in the order written.
+
+    No name comes from a user, so a spreadsheet can never take one for a formula.
+    """
+
+    def numbered(name: str, size: int) -> list[str]:
+        return [f"{_PREFIXES[name]}_{index}" for index in range(size)]
+
+    return {
+        "episode": ["episode"],
+        "step": ["step"],
+        "observation": numbered("observation", spaces.observation.size),
+        "action": numbered("action", spaces.action.size),
+        "reward": ["reward"],
+        "discount": ["discount"],
+        "terminated": ["terminated"],
+        "truncated": ["truncated"],
+        "next_observation": numbered("next_observation", spaces.observation.size),
+    }
+
+
+def normalize(header: str) -> str:
+    text = unicodedata.normalize("NFKC", header).replace("\ufeff", "").replace("\u200b", "")
+    return re.sub(r"[\s_-]+", "_", text.strip().casefold())
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a table is expected to hold: our names, and the user's header for any of them."""
+
+    names: Mapping[str, list[str]]
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    absent: frozenset[str] = frozenset()
+    decimal: str | None = None
+
+    @classmethod
+    def load(cls, path: Path | None, spaces: Spaces) -> "Columns":
+        names = column_names(spaces)
+        if path is None:
+            return cls(names)
+        mapping = {normalize(str(key)): value for key, value in read_yaml(path).items()}
+        decimal = mapping.pop("decimal", None)
+        if decimal not in (None, ".", ","):
+            raise UsageError(f'{path}: decimal must be "." or ",", not {decimal!r}.')
+        groups = {_PREFIXES.get(name, name): name for name in names}
+        singles = [column for columns in names.values() for column in columns]
+        renamed: dict[str, str] = {}
+        absent = set()
+        for key, value in mapping.items():
+            if key not in groups and key not in singles:
+                raise UsageError(
+                    f"{path}: {key!r} is not one of our columns for this environment. Write ours "
+                    f"on the left and your header on the right.{suggest(key, [*groups, *singles])}"
+                )
+            if (value is None or value is False) and groups.get(key) in _MAY_BE_DECLARED_ABSENT:
+                absent.add(groups[key])
+                continue
+            ours = names[groups[key]] if key in groups else [key]
+            for column, header in zip(ours, _headers(value, len(ours), key, path), strict=True):
+                if renamed.setdefault(column, header) != header:
+                    raise UsageError(f"{path} gives two headers for {column}. Keep one.")
+        return cls(names, renamed, frozenset(absent), decimal)
+
+    def header(self, column: str) -> str:
+        return self.renamed.get(column, column)
+
+    def wanted(self) -> set[str]:
+        return {normalize(self.header(name)) for names in self.names.values() for name in names}
+
+    def locate(self, headers: Sequence[str], place: str) -> dict[str, int]:
+        """Where each of our columns lies in `headers`. Optional ones may be left out."""
+        positions: dict[str, list[int]] = {}
+        for position, header in enumerate(headers):
+            positions.setdefault(normalize(header), []).append(position)
+        found: dict[str, int] = {}
+        missing = []
+        for name, columns in self.names.items():
+            if name in self.absent:
+                continue
+            matches = {ours: positions.get(normalize(self.header(ours)), []) for ours in columns}
+            named = any(ours in self.renamed for ours in columns)
+            if name in _OPTIONAL and not named and not any(matches.values()):
+                continue
+            for ours, candidates in matches.items():
+                if candidates:
+                    found[ours] = _only(candidates, headers, self.header(ours), place)
+                else:
+                    missing.append(ours)
+        if missing:
+            raise UsageError(self._describe_missing(missing, headers, place))
+        self._review_unused(headers, found, place)
+        return found
+
+    def _describe_missing(self, missing: list[str], headers: Sequence[str], place: str) -> str:
+        message = (
+            f"{place}: no column {_some([self.header(ours) for ours in missing])} among "
+            f"{_some(headers)}. Check --env, or name your headers in --columns=FILE.yaml"
+        )
+        if lackable := [ours for ours in missing if ours in ("episode", *FLAGS)]:
+            message += f", where `{lackable[0]}: null` says that there is no such column"
+        return message + "."
+
+    def _review_unused(self, headers: Sequence[str], found: dict[str, int], place: str) -> None:
+        used: dict[int, str] = {}
+        for ours, position in found.items():
+            if used.setdefault(position, ours) != ours:
+                raise UsageError(
+                    f"{place}: the column {headers[position]!r} would be both {used[position]} and "
+                    f"{ours}. Give each a column of its own in the --columns file."
+                )
+        unused = [name for at, name in enumerate(headers) if at not in used and name.strip()]
+        surplus = [name for name in unused if _NUMBERED.fullmatch(normalize(name))]
+        if surplus and not self.renamed and "next_observation" not in self.absent:
+            raise UsageError(
+                f"{place}: the environment has no {_some(surplus)}, so the table seems to come "
+                "from another one. Check --env, or choose the columns in --columns=FILE.yaml."
+            )
+        if unused:
+            log.info("Ignoring the columns %s.", _some(unused))
+
+
+def _headers(value: Any, count: int, key: str, path: Path) -> list[str]:
+    headers = value if isinstance(value, list) else [value]
+    if len(headers) != count:
+        raise UsageError(f"{path}: {key} needs a list of {count} headers, not {len(headers)}.")
+    if any(type(header) not in (str, int) for header in headers):
+        raise UsageError(f"{path}: {key} must name a header, not {value!r}. Put it in quotes.")
+    return list(map(str, headers))
+
+
+def _only(candidates: list[int], headers: Sequence[str], wanted: str, place: str) -> int:
+    if len(candidates) > 1:
+        numbers = " and ".join(str(position + 1) for position in candidates[:5])
+        candidates = [position for position in candidates if headers[position] == wanted]
+        if len(candidates) != 1:
+            raise UsageError(f"{place}: columns {numbers} are all called {wanted!r}. Rename one.")
+    return candidates[0]
+
+
+def _some(names: Sequence[str], limit: int = 12) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:limit])
+    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -1,0 +1,172 @@
+"""Flat steps as `Episode`s and back, and folders of episode files."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_service.envs.spaces import FlatSpace, Spaces
+from rl_service.episodes.episode import Episode
+from rl_service.episodes.files import EpisodeWriter, read_chunks
+from rl_service.episodes.nested import leaves
+from rl_service.episodes.steps import ends_episode
+from rl_service.errors import UsageError
+from rl_service.progress import Progress
+from rl_service.replay.transfer.checks import ID_LIMIT, BadValue, StepBuilder
+from rl_service.replay.transfer.spool import Spool
+
+_CHUNK_BYTES = 4 * 2**20
+
+
+def last_positions(batches: Iterable[np.ndarray]) -> set[int]:
+    """Where, counting all steps, each episode that never ends is last seen."""
+    latest: dict[int, int] = {}
+    start = 0
+    for rows in batches:
+        for indices in _by_episode(rows):
+            last = rows[indices[-1]]
+            if ends_episode(last):
+                latest.pop(int(last["episode"]), None)
+            else:
+                latest[int(last["episode"])] = start + int(indices[-1])
+        start += len(rows)
+    return set(latest.values())
+
+
+def gather_episodes(
+    batches: Iterable[np.ndarray], spaces: Spaces, stops: set[int], chunk_bytes: float = math.inf
+) -> Iterator[Episode]:
+    """Each episode at its last step, which is flagged or among `stops`; long ones in chunks."""
+    running: dict[int, list[np.ndarray]] = {}
+    expected: dict[int, np.ndarray] = {}
+    start = 0
+    for rows in batches:
+        for indices in _by_episode(rows):
+            part = rows[indices]
+            episode = int(part["episode"][0])
+            _require_unbroken(np.concatenate([expected.pop(episode, part[:0]), part]))
+            parts = running.setdefault(episode, [])
+            parts.append(part)
+            over = ends_episode(part[-1]) or start + int(indices[-1]) in stops
+            if not over:
+                expected[episode] = part[-1:].copy()
+            if over or sum(held.nbytes for held in parts) >= chunk_bytes:
+                yield _to_episode(np.concatenate(running.pop(episode)), spaces)
+        start += len(rows)
+
+
+def write_episode_file(
+    path: Path, spaces: Spaces, batches: Iterable[np.ndarray], stops: set[int]
+) -> None:
+    with EpisodeWriter(path, length=0) as writer:
+        for chunk in gather_episodes(batches, spaces, stops, _CHUNK_BYTES):
+            writer.append(chunk)
+
+
+def episode_file_steps(
+    paths: Sequence[Path], builder: StepBuilder, spool: Spool
+) -> Iterator[np.ndarray]:
+    """Files may each count their episodes from 0, so later ones get ids above the earlier."""
+    unused_id = 0
+    with Progress("Importing", None, "steps") as progress:
+        for path in paths:
+            offset = unused_id
+            for chunk in read_chunks(path):
+                chunk.id += offset
+                unused_id = max(unused_id, chunk.id + 1)
+                if len(chunk):
+                    spool.append(
+                        episode_steps(chunk, builder, f"{path}, episode {chunk.id - offset}")
+                    )
+                    progress.advance(len(chunk))
+                elif chunk.done and (latest := builder.unfinished.get(chunk.id)):
+                    ending: dict[str, Any] = {"truncated": chunk.truncated}
+                    if chunk.terminated:
+                        ending |= {"terminated": True, "discount": 0}
+                    spool.amend(latest.position, **ending)
+                    builder.end(chunk.id)
+    yield from spool.batches()
+
+
+def episode_steps(episode: Episode, builder: StepBuilder, place: str) -> np.ndarray:
+    length, spaces = len(episode), builder.spaces
+    if max(episode.id, episode.first_step + length) >= ID_LIMIT:
+        raise UsageError(f"{place}: ids and step numbers must be below 2**62.")
+    observations = _flatten(episode.observations, spaces.observation, "observations", place)
+    is_last = np.arange(length) == length - 1
+    fields = {
+        "episode": np.full(length, episode.id),
+        "step": episode.first_step + np.arange(length),
+        "observation": observations[:-1],
+        "action": _flatten(episode.actions, spaces.action, "actions", place),
+        "reward": episode.rewards,
+        "discount": episode.discounts,
+        "next_observation": observations[1:],
+        "terminated": is_last & episode.terminated,
+        "truncated": is_last & episode.truncated,
+    }
+    try:
+        return builder.build(fields)[0]
+    except BadValue as bad:
+        step = episode.first_step + bad.index
+        raise UsageError(f"{place}, step {step}, {bad.column}: {bad.reason}.") from None
+
+
+def _flatten(stacked: Any, space: FlatSpace, name: str, place: str) -> np.ndarray:
+    found = list(leaves(stacked))
+    try:
+        parts = [leaf.pick(stacked) for leaf in space.leaves]
+        fits = len(found) == len(parts) and all(
+            any(part is array for array in found)
+            and _without_ones(part.shape[1:]) == _without_ones(leaf.shape)
+            for part, leaf in zip(parts, space.leaves, strict=True)
+        )
+    except (LookupError, TypeError):
+        fits = False
+    if not fits:
+        shapes = ", ".join(str(array.shape[1:]) for array in found[:8])
+        raise UsageError(
+            f"{place}: its {name}, of shape {shapes}, do not fit the environment's {space.space}. "
+            "Check --env and --env_kwargs."
+        )
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float64)
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _by_episode(rows: np.ndarray) -> list[np.ndarray]:
+    """The indices of each episode's rows, ordered by where they stop."""
+    if not len(rows):
+        return []
+    order = np.argsort(rows["episode"], kind="stable")
+    breaks = (np.diff(rows["episode"][order]) != 0) | ends_episode(rows)[order][:-1]
+    return sorted(np.split(order, np.flatnonzero(breaks) + 1), key=lambda indices: indices[-1])
+
+
+def _require_unbroken(rows: np.ndarray) -> None:
+    broken = (rows["next_observation"][:-1] != rows["observation"][1:]).any(axis=1)
+    if broken.any():
+        row = rows[broken.argmax()]
+        raise UsageError(
+            f"In episode {row['episode']}, the next observation of step {row['step']} is not the "
+            "observation of the following step, and this format stores only one of the two. "
+            "Use --format=parquet or --format=csv."
+        )
+
+
+def _to_episode(rows: np.ndarray, spaces: Spaces) -> Episode:
+    observations = np.concatenate([rows["observation"], rows["next_observation"][-1:]])
+    return Episode(
+        spaces.observation.unflatten(observations),
+        spaces.action.unflatten(rows["action"]),
+        rows["reward"],
+        discounts=rows["discount"],
+        terminated=rows["terminated"][-1],
+        truncated=rows["truncated"][-1],
+        id=rows["episode"][0],
+        first_step=rows["step"][0],
+    )

@@ -1,0 +1,104 @@
+"""A buffer folder from logs, episode files or a Minari dataset. The format is told by content."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rl_service.envs.spaces import Spaces
+from rl_service.episodes import files as episode_format
+from rl_service.errors import DamageError, UsageError
+from rl_service.replay.folder import write_steps
+from rl_service.replay.transfer import parquet_files
+from rl_service.replay.transfer.checks import StepBuilder
+from rl_service.replay.transfer.columns import Columns
+from rl_service.replay.transfer.csv_files import open_csv
+from rl_service.replay.transfer.episode_files import episode_file_steps
+from rl_service.replay.transfer.minari_datasets import find_data_folder, minari_steps
+from rl_service.replay.transfer.spool import Spool
+from rl_service.replay.transfer.tables import table_steps
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\x89HDF": "an HDF5 file. For a Minari dataset, give its folder",
+}
+
+
+def import_replay(
+    source: Path,
+    spaces: Spaces,
+    output_dir: Path,
+    columns: Path | None = None,
+    check_observation_bounds: bool = True,
+) -> int:
+    """Returns the number of steps. `output_dir` appears whole or not at all."""
+    if not source.exists():
+        raise UsageError(f"{source} does not exist. Check --input.")
+    if output_dir.exists() and (not output_dir.is_dir() or any(output_dir.iterdir())):
+        raise UsageError(f"{output_dir} already exists. Remove it, or choose another --output_dir.")
+    builder = StepBuilder(spaces, check_observation_bounds)
+    # On the output's disk, since the system's temporary folder may be held in memory.
+    scratch = next(folder for folder in output_dir.absolute().parents if folder.is_dir())
+    with contextlib.closing(Spool(spaces.step_dtype, scratch)) as spool:
+        return write_steps(output_dir, spaces, _steps(source, columns, builder, spool))
+
+
+def _steps(
+    source: Path, columns: Path | None, builder: StepBuilder, spool: Spool
+) -> Iterator[np.ndarray]:
+    empty = True
+    try:
+        for rows in _read(source, columns, builder, spool):
+            empty = False
+            yield rows
+    except DamageError as error:  # Nothing of ours is harmed: this input is simply refused.
+        raise UsageError(str(error)) from error
+    if empty:
+        raise UsageError(f"{source} holds no complete step, so there is nothing to import.")
+
+
+def _read(
+    source: Path, mapping: Path | None, builder: StepBuilder, spool: Spool
+) -> Iterator[np.ndarray]:
+    start = b"" if source.is_dir() else _first_bytes(source)
+    is_episode_file = start.startswith(episode_format.MAGIC)
+    if source.is_dir() or is_episode_file or source.suffix == episode_format.SUFFIX:
+        if mapping is not None:
+            raise UsageError(f"--columns is for CSV and Parquet files, and {source} is neither.")
+        if not source.is_dir():
+            return episode_file_steps([source], builder, spool)
+        if data := find_data_folder(source):
+            return minari_steps(data, builder)
+        return episode_file_steps(_episode_files(source), builder, spool)
+    columns = Columns.load(mapping, builder.spaces)
+    if start.startswith(parquet_files.MAGIC) or source.suffix == ".parquet":
+        return table_steps(parquet_files.open_parquet(source, columns), columns, builder, spool)
+    return table_steps(open_csv(source, columns), columns, builder, spool)
+
+
+def _first_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a regular file. Save its content to one first.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    for magic, advice in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise UsageError(f"{path} is {advice}.")
+    return start
+
+
+def _episode_files(folder: Path) -> list[Path]:
+    for candidate in (folder, folder / "episodes"):  # The second is a run that recorded them.
+        paths = candidate.glob(f"*{episode_format.SUFFIX}")
+        if visible := sorted(path for path in paths if not path.name.startswith(".")):
+            return visible
+    raise UsageError(
+        f"{folder} is not a Minari dataset, and holds no *{episode_format.SUFFIX} episode files. "
+        "For CSV or Parquet, give the file itself."
+    )

@@ -1,0 +1,123 @@
+"""Parquet tables of steps, with page checksums."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import DamageError, UsageError
+from rl_service.progress import Progress
+from rl_service.replay.transfer.cells import CellParser, Cells
+from rl_service.replay.transfer.columns import Columns
+from rl_service.replay.transfer.tables import Table, to_arrow
+from rl_service.storage.files import require_version
+
+MAGIC = b"PAR1"
+FORMAT_VERSION = 1
+MAX_ROW_GROUP_BYTES = 2**30
+MAX_TEXT_CHARACTERS = 1000
+_VERSION_KEY = b"rl_service.format_version"
+_BATCH_CELLS = 2**17
+
+
+def write_parquet(path: Path, spaces: Spaces, batches: Iterable[np.ndarray]) -> None:
+    schema = to_arrow(np.empty(0, spaces.step_dtype), spaces).schema.with_metadata(
+        {_VERSION_KEY: str(FORMAT_VERSION), "rl_service.spaces": json.dumps(spaces.describe())}
+    )
+    with pq.ParquetWriter(
+        path, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
+    ) as writer:
+        for rows in batches:
+            writer.write_table(to_arrow(rows, spaces))
+
+
+def open_parquet(path: Path, columns: Columns) -> Table:
+    with _blamed_on(path), pq.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        headers = schema.names
+        if version := (schema.metadata or {}).get(_VERSION_KEY):
+            require_version(int(version), FORMAT_VERSION, path)
+        _require_modest_row_groups(file.metadata, path)
+    found = {ours: headers[at] for ours, at in columns.locate(headers, str(path)).items()}
+    for header in found.values():
+        kind = schema.field(header).type
+        if pa.types.is_nested(kind):
+            raise UsageError(
+                f"{path}, column {header!r}: it holds {kind}. Give each number a column of its own."
+            )
+    parser = CellParser(columns.decimal or ".", declared=columns.decimal is not None)
+    return Table(path, found, parser, _batches(path, found))
+
+
+def _require_modest_row_groups(metadata: pq.FileMetaData, path: Path) -> None:
+    for index in range(metadata.num_row_groups):
+        if metadata.row_group(index).total_byte_size > MAX_ROW_GROUP_BYTES:
+            raise UsageError(
+                f"{path}: row group {index} is past the limit of 1 GiB. Write the file again with "
+                "a smaller row_group_size."
+            )
+
+
+def _batches(path: Path, headers: Mapping[str, str]) -> Iterator[tuple[range, dict[str, Cells]]]:
+    wanted = list(headers.values())
+    with (
+        _blamed_on(path),
+        # Text stays a dictionary, so that one long value repeated in every row costs little.
+        pq.ParquetFile(
+            path, read_dictionary=wanted, buffer_size=2**16, page_checksum_verification=True
+        ) as file,
+        Progress("Importing", file.metadata.num_rows, "rows") as progress,
+    ):
+        done, size = 0, max(1, _BATCH_CELLS // len(wanted))
+        for group in range(file.num_row_groups):
+            for batch in file.iter_batches(size, [group], wanted, use_threads=False):
+                numbers = range(done + 1, done + 1 + len(batch))
+                yield (
+                    numbers,
+                    {
+                        ours: _cells(batch.column(header), numbers, header, path)
+                        for ours, header in headers.items()
+                    },
+                )
+                done += len(batch)
+                progress.advance(len(batch))
+        if done != file.metadata.num_rows:
+            raise ValueError(f"it holds {done:,} of its {file.metadata.num_rows:,} rows")
+
+
+def _cells(column: pa.Array, numbers: range, header: str, path: Path) -> Cells:
+    if column.null_count:
+        number = numbers[column.is_null().index(True).as_py()]
+        raise UsageError(f"{path}, row {number}, column {header!r}: the value is missing or NaN.")
+    column.validate(full=True)
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+    if not pa.types.is_dictionary(kind):
+        column = column.cast(pa.string()).dictionary_encode()
+    used, indices = np.unique(column.indices.to_numpy(), return_inverse=True)
+    texts = column.dictionary.take(used).cast(pa.string()).to_pylist()
+    if max(map(len, texts), default=0) > MAX_TEXT_CHARACTERS:
+        raise UsageError(
+            f"{path}, column {header!r}: a value is past the limit of "
+            f"{MAX_TEXT_CHARACTERS:,} characters."
+        )
+    return [texts[index] for index in indices.tolist()]
+
+
+@contextlib.contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+        reason = " ".join(str(error).split()).rstrip(".")[:200]
+        raise DamageError(
+            f"{path} is damaged or cut short: {reason}. Copy it again from its source."
+        ) from error
