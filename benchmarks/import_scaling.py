@@ -2,8 +2,9 @@
 
     python benchmarks/import_scaling.py
 
-Each import runs in a new process. Its time leaves out Python's start, which would flatter the
-ratio, and is the best of `--repeats`.
+Each import runs in a new process. Its time is processor time, which other work on the machine
+disturbs least. It leaves out Python's start, which would flatter the ratio, and is the median of
+`--repeats`.
 """
 
 import argparse
@@ -55,9 +56,9 @@ def measure(source: Path) -> None:
     if source.is_dir():
         require_minari()
     output = source.with_name("imported")
-    start = time.perf_counter()
+    start = time.process_time()
     import_replay(source, SPACES, output)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     shutil.rmtree(output)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(json.dumps([seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)]))
@@ -71,7 +72,7 @@ def in_new_process(*arguments: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--prepare", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -89,7 +90,7 @@ def main() -> None:
                 [json.loads(in_new_process(f"--measure={folder}/{format}-{n}")) for n in SIZES]
                 for _ in range(options.repeats)
             ]
-            (short, long), (low, high) = np.min(runs, axis=0)[:, 0], np.max(runs, axis=0)[:, 1]
+            (short, long), (low, high) = np.median(runs, axis=0)[:, 0], np.max(runs, axis=0)[:, 1]
             times = f"{short:.2f} s | {long:.2f} s | {long / short:.1f}"
             print(f"| {format} | {times} | {low:.0f}, then {high:.0f} MiB |", flush=True)
 

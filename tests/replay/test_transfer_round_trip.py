@@ -19,7 +19,7 @@ from rl_service.envs.spaces import Spaces
 from rl_service.episodes.files import EpisodeWriter, read_chunks, read_episodes
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps, write_steps
-from rl_service.replay.transfer import csv_files, episode_files, exporting
+from rl_service.replay.transfer import csv_files, episode_files, exporting, minari_datasets
 from rl_service.replay.transfer.exporting import FORMATS, export_replay
 from rl_service.replay.transfer.importing import import_replay
 
@@ -108,6 +108,7 @@ def test_export_then_import_changes_no_bit(format, spaces, count, envs, seed, ba
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporting, "_BATCH_BYTES", batch_bytes)
         patch.setattr(episode_files, "_CHUNK_BYTES", batch_bytes)
+        patch.setattr(minari_datasets, "_EPISODES_AN_OPENING", 3)
         patch.setattr(csv_files, "_BATCH_CHARACTERS", batch_bytes)
         back = imported(exported(Path(folder), spaces, rows, format), spaces)
     if envs > 1 and format in ("episodes", "minari"):

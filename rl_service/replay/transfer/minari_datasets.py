@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import json
 import math
 import re
@@ -22,6 +23,7 @@ from rl_service.replay.transfer.episode_files import episode_steps, gather_episo
 
 MAX_EPISODE_BYTES = 2**28
 MAX_METADATA_BYTES = 2**24
+_EPISODES_AN_OPENING = 100  # HDF5 keeps a large cache of whatever it has seen in an open file.
 # What Minari has no field for travels in each episode's infos and metadata.
 _DISCOUNT, _ID, _FIRST_STEP = "rl_service_discount", "rl_service_id", "rl_service_first_step"
 _CHECKSUM = "rl_service_checksum"
@@ -62,16 +64,20 @@ def write_minari(
     # Minari measures a dataset's size wrongly under a relative path.
     storage = MinariStorage.new(folder.resolve() / "data", space, spaces.action.space)
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
-    origins = []
+    episodes = enumerate(gather_episodes(batches, spaces, stops))
 
-    def buffers() -> Iterator[Any]:
-        for index, episode in enumerate(gather_episodes(batches, spaces, stops)):
+    def buffers(origins: dict[int, Any]) -> Iterator[Any]:
+        for index, episode in itertools.islice(episodes, _EPISODES_AN_OPENING):
             checksum = _checksum(episode)
-            origins.append({_ID: episode.id, _FIRST_STEP: episode.first_step, _CHECKSUM: checksum})
+            origins[index] = {_ID: episode.id, _FIRST_STEP: episode.first_step, _CHECKSUM: checksum}
             yield _to_buffer(episode, index)
 
-    storage.update_episodes(buffers())
-    storage.update_episode_metadata(origins)
+    while True:
+        origins: dict[int, Any] = {}
+        storage.update_episodes(buffers(origins))
+        if not origins:
+            return
+        storage.update_episode_metadata(origins.values(), origins.keys())
 
 
 def minari_steps(data: Path, builder: StepBuilder) -> Iterator[np.ndarray]:
@@ -79,19 +85,25 @@ def minari_steps(data: Path, builder: StepBuilder) -> Iterator[np.ndarray]:
     from minari.dataset.minari_storage import MinariStorage
 
     with _blamed_on(data):
-        _require_safe_to_open(data)
+        _require_safe_metadata(data / "metadata.json")
         storage = MinariStorage.read(data)
-        indices, total = range(storage.total_episodes), storage.total_steps
-        episodes = zip(
-            storage.get_episodes(indices), storage.get_episode_metadata(indices), strict=True
-        )
-        with Progress("Importing", total, "steps") as progress:
-            for index, (stored, metadata) in enumerate(episodes):
-                if len(stored["rewards"]):
+        with Progress("Importing", storage.total_steps, "steps") as progress:
+            for index, stored, metadata in _stored_episodes(storage):
+                if len(stored["rewards"]) or _CHECKSUM in metadata:
                     place = f"{data}, episode {index}"
                     episode = _from_stored(stored, metadata, index, place)
                     yield episode_steps(episode, builder, place)
                     progress.advance(len(episode))
+
+
+def _stored_episodes(storage: Any) -> Iterator[tuple[int, Any, Any]]:
+    every = range(storage.total_episodes)
+    for start in every[::_EPISODES_AN_OPENING]:
+        indices = every[start : start + _EPISODES_AN_OPENING]
+        if storage.FORMAT == "hdf5":
+            _require_safe_arrays(storage.data_path, indices)
+        metadata = list(storage.get_episode_metadata(indices))
+        yield from zip(indices, storage.get_episodes(indices), metadata, strict=True)
 
 
 def _to_buffer(episode: Episode, index: int) -> Any:
@@ -149,34 +161,33 @@ def _checksum(episode: Episode) -> int:
     return sum(zlib.crc32(array.astype("<f8").tobytes(), start) for array in arrays)
 
 
-def _require_safe_to_open(data: Path) -> None:
-    import h5py
-
-    path = data / "metadata.json"
+def _require_safe_metadata(path: Path) -> None:
     if path.stat().st_size > MAX_METADATA_BYTES:
         raise UsageError(f"{path} is past the limit of {MAX_METADATA_BYTES >> 20} MiB.")
-    metadata = json.loads(path.read_bytes())
-    if not {"observation_space", "action_space"} <= metadata.keys():
+    if not {"observation_space", "action_space"} <= json.loads(path.read_bytes()).keys():
         raise UsageError(
             f"{path} lists no spaces, so Minari would run the code that it names to find them. "
             "If you trust the dataset, load it and save it again with a current Minari."
         )
-    if metadata["data_format"] != "hdf5":
-        return
-    sizes: dict[str, int] = {}
 
-    def measure(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset):
-            episode = name.partition("/")[0]
-            sizes[episode] = sizes.get(episode, 0) + item.nbytes
-            if sizes[episode] > MAX_EPISODE_BYTES:
-                limit = MAX_EPISODE_BYTES >> 20
-                raise UsageError(f"{data}: {episode} is past the limit of {limit} MiB.")
-            if not _is_all_present(item):
-                raise ValueError(f"{name} claims values that the file does not hold")
+
+def _require_safe_arrays(data: Path, indices: range) -> None:
+    import h5py
+
+    def arrays(group: Any) -> Iterator[Any]:
+        for item in group.values():
+            yield from arrays(item) if isinstance(item, h5py.Group) else [item]
 
     with h5py.File(data / "main_data.hdf5") as file:
-        file.visititems(measure)
+        for index in indices:
+            size = 0
+            for array in arrays(file[f"episode_{index}"]):
+                size += array.nbytes
+                if size > MAX_EPISODE_BYTES:
+                    limit = MAX_EPISODE_BYTES >> 20
+                    raise UsageError(f"{data}: episode {index} is past the limit of {limit} MiB.")
+                if not _is_all_present(array):
+                    raise ValueError(f"{array.name} claims values that the file does not hold")
 
 
 def _is_all_present(array: Any) -> bool:
