@@ -145,10 +145,10 @@ def _from_stored(
         )
     except UsageError as error:
         raise UsageError(f"{place}: {error}") from None
-    if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(episode):
+    if {_ID, _CHECKSUM} & metadata.keys() and metadata.get(_CHECKSUM) != _checksum(episode):
         raise DamageError(
             f"{place} is damaged: it fails its checksum. If you changed it on purpose, delete "
-            f"{_CHECKSUM} from the episode's metadata."
+            f"{_ID} and {_CHECKSUM} from the episode's metadata."
         )
     return episode
 
