@@ -32,14 +32,23 @@ def raise_stopped(number: int, _: FrameType | None) -> None:
 
 
 class StopRequest:
-    """A handler that notes the signal, for a loop to act on where its state is whole."""
+    """A handler that notes the signal, for a loop to act on where its state is whole.
+
+    Until `defer` is called there is nothing to save, so it also raises at once.
+    """
 
     def __init__(self) -> None:
         self.signal_number: int | None = None
+        self._is_deferring = False
+
+    def defer(self) -> None:
+        self._is_deferring = True
 
     def __call__(self, number: int, _: FrameType | None) -> None:
         if self.signal_number is None:
             self.signal_number = number
+            if not self._is_deferring:
+                raise Stopped(number)
             _say("Stopping after this step, with a checkpoint. Ctrl-C again quits at once.")
         elif number == signal.SIGINT:
             _say("Quitting. The last checkpoint is whole.")
@@ -48,6 +57,18 @@ class StopRequest:
     def raise_if_requested(self) -> None:
         if self.signal_number is not None:
             raise Stopped(self.signal_number)
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[StopRequest]:
+    stop = StopRequest()
+    with handling_signals(stop):
+        try:
+            yield stop
+        except Exception:
+            # The signal's doing, as when it cuts an import short or ends the simulator too.
+            stop.raise_if_requested()
+            raise
 
 
 def _say(message: str) -> None:

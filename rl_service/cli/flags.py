@@ -17,7 +17,9 @@ def parse(kind: type, arguments: list[str]) -> Any:
     """An instance of `kind`, given only the flags that are present."""
     fields, values = fields_of(kind), flags.FlagValues()
     for name, field in fields.items():
-        define: Any = flags.DEFINE_multi_string if rules_of(field).repeatable else flags.DEFINE_string
+        define: Any = (
+            flags.DEFINE_multi_string if rules_of(field).repeatable else flags.DEFINE_string
+        )
         if field.type is bool:
             define = flags.DEFINE_boolean
         define(name, None, rules_of(field).help, flag_values=values)

@@ -15,10 +15,10 @@ from rl_service.config.options import (
     rules_of,
 )
 from rl_service.config.schedule import Schedule
+from rl_service.config.text import suggest
 from rl_service.errors import UsageError
 
 INIT_PARTS = ("actor", "critic", "optimizers", "normalizer", "rnd", "replay")
-SCHEDULED = ("learning_rate", "exploration_noise", "rnd_weight", "bc_weight")
 
 _FIXED, _GUARDED, _ONCE = OnResume.FIXED, OnResume.GUARDED, OnResume.ONCE
 
@@ -198,5 +198,15 @@ def check_consistent(config: TrainConfig) -> None:
         raise UsageError("starter_buffer and init_parts=replay both fill the buffer. Choose one.")
     if config.collect_steps_per_iteration == 0 and not config.save_replay:
         raise UsageError("An offline run could not resume without replay. Drop --nosave_replay.")
+    check_backend_name(config.replay_backend)
     if config.worker_type == "ray" and not config.ray_address:
         raise UsageError("worker_type=ray joins a running cluster. Add --ray_address=HOST:PORT.")
+
+
+def check_backend_name(name: str) -> None:
+    known = ("auto", "reverb", "tf_uniform")
+    if name not in known and ":" not in name:
+        raise UsageError(
+            f"replay_backend is '{name}', but must be {', '.join(known)} or module:Class."
+            + suggest(name, known)
+        )

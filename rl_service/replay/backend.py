@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 import psutil
 
-from rl_service.config.text import suggest
+from rl_service.config.train import check_backend_name
 from rl_service.errors import UsageError, describe
 from rl_service.plugins import load_callable
 from rl_service.storage.files import format_size
@@ -50,15 +50,6 @@ class OpenBackend:
     table: ReplayBackend
 
 
-def check_backend_name(name: str) -> None:
-    known = ("auto", "reverb", "tf_uniform")
-    if name not in known and ":" not in name:
-        raise UsageError(
-            f"replay_backend is '{name}', but must be {', '.join(known)} or module:Class."
-            + suggest(name, known)
-        )
-
-
 def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) -> OpenBackend:
     """Builds the chosen table, and logs which it is, why, and what a resume guarantees."""
     name = choice if isinstance(choice, str) else f"{choice.__module__}:{choice.__qualname__}"
@@ -85,7 +76,9 @@ def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) 
 
         table = _build(TFUniformBackend, item_spec, capacity)
     if table is None:
-        table = _plug_in(name, load_callable(name) if isinstance(choice, str) else choice, item_spec, capacity)
+        table = _plug_in(
+            name, load_callable(name) if isinstance(choice, str) else choice, item_spec, capacity
+        )
     guarantee = _EXACT if getattr(table, "exact", False) else _STATISTICAL
     log.info("Replay backend: %s (%s); %s.", name, reason, guarantee)
     return OpenBackend(name, table)

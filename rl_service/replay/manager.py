@@ -154,7 +154,8 @@ class ReplayBufferManager:
             )
             saved.publish(self._folder)
             self._has_observed = False
-            self._log.segments.keep_only(name for name, _ in saved.all_segments)
+            for stray in self._log.segments.others_than(name for name, _ in saved.all_segments):
+                stray.unlink()
             files.sweep_unfinished(self._folder)
 
     def load_checkpoint(self) -> None:
@@ -221,7 +222,9 @@ class ReplayBufferManager:
         return trajectories.row_dtype(self._codec.dtype, paired=self._empty.sequence_length > 1)
 
     def _open(self) -> None:
-        item_spec = tf.TensorSpec([self._codec.dtype.itemsize * self._empty.sequence_length], tf.uint8)
+        item_spec = tf.TensorSpec(
+            [self._codec.dtype.itemsize * self._empty.sequence_length], tf.uint8
+        )
         backend = open_backend(self._backend_choice, item_spec, self._empty.capacity)
         self._table = table = backend.table
         self._log = ReplayLog(

@@ -20,7 +20,8 @@ from rl_service.replay.loopback import confine_to_loopback, require_loopback_bin
 __all__ = ["ReverbBackend", "require_loopback_binding"]
 
 _TABLE = "replay"
-_MOST_UNCONFIRMED = 2000
+_MOST_UNCONFIRMED = 48  # Reverb logs warnings from 50
+_ITEMS_A_JOB = 2000
 _STALE_SHARE = 0.01
 _STOP = object()
 
@@ -53,8 +54,8 @@ class ReverbBackend:
 
     def add(self, items: np.ndarray) -> None:
         items = items[-self._capacity :]
-        for start in range(0, len(items), _MOST_UNCONFIRMED):
-            piece = items[start : start + _MOST_UNCONFIRMED]
+        for start in range(0, len(items), _ITEMS_A_JOB):
+            piece = items[start : start + _ITEMS_A_JOB]
             done = self._submit(self._insert, piece)
             self._size = min(self._size + len(piece), self._capacity)
             self._added_since_sample += len(piece)
@@ -149,7 +150,7 @@ class ReverbBackend:
         for item in items:
             self._writer.append([item])
             self._writer.create_item(_TABLE, 1.0, self._writer.history[0][-1])
-        self._writer.flush(block_until_num_items=_MOST_UNCONFIRMED)
+            self._writer.flush(block_until_num_items=_MOST_UNCONFIRMED)
 
     def _draw_afresh(self, batch_size: int) -> np.ndarray:
         self._writer.flush()

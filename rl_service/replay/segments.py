@@ -49,11 +49,11 @@ class SegmentFolder:
             raise DamageError(f"{self.path(name)} does not hold the rows that its metadata lists.")
         return np.frombuffer(data, self.dtype, offset=start)
 
-    def keep_only(self, names: Iterable[str]) -> None:
+    def others_than(self, names: Iterable[str]) -> list[Path]:
+        """The segment files that are not among those names."""
         present = os.listdir(self.folder) if self.folder.is_dir() else ()
-        for stray in set(present).difference([name + _SUFFIX for name in names]):
-            if stray.endswith(_SUFFIX):
-                (self.folder / stray).unlink(missing_ok=True)
+        others = set(present).difference([name + _SUFFIX for name in names])
+        return [self.folder / name for name in others if name.endswith(_SUFFIX)]
 
     def damage(self, segments: Iterable[Segment]) -> dict[str, str]:
         """What is wrong with each segment that does not verify, by name."""
@@ -75,7 +75,9 @@ class SegmentFolder:
     def chunks(self, metadata: ReplayMetadata, newest: int | None = None) -> Iterator[np.ndarray]:
         """The rows that a buffer holds, or only the `newest`, oldest first and in bounded pieces."""
         segments = metadata.all_segments
-        skip = sum(count for _, count in segments) - (metadata.num_rows if newest is None else newest)
+        skip = sum(count for _, count in segments) - (
+            metadata.num_rows if newest is None else newest
+        )
         last_steps = [(episode, step) for episode, step, _ in metadata.truncations]
         for segment in segments:
             if skip < segment[1]:
@@ -112,7 +114,9 @@ class SegmentFolder:
             metadata,
             segments=kept,
             live_rows=sum(count for _, count in kept) - evicted,
-            pending=metadata.pending if metadata.pending and metadata.pending[0] not in lost else None,
+            pending=metadata.pending
+            if metadata.pending and metadata.pending[0] not in lost
+            else None,
             truncations=truncations,
             unfinished=[(e, step) for e, step in metadata.unfinished if unfinished.get(e) == step],
         )

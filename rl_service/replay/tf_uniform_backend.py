@@ -60,7 +60,9 @@ class TFUniformBackend:
         slots = (self._added - 1 - ages.view(np.int64)) % self._capacity
         return [*self._take_staged(), slots]
 
-    def sample_in_graph(self, new_slots: tf.Tensor, new_items: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+    def sample_in_graph(
+        self, new_slots: tf.Tensor, new_items: tf.Tensor, slots: tf.Tensor
+    ) -> tf.Tensor:
         self._table.write(new_slots, new_items)
         return self._table.read(slots)
 

@@ -66,7 +66,9 @@ class StepPairer:
         self._log.truncate_all()
 
     def state_dict(self) -> dict[str, str]:
-        return {str(place): base64.b64encode(row.tobytes()).decode() for place, row in self.held.items()}
+        return {
+            str(place): base64.b64encode(row.tobytes()).decode() for place, row in self.held.items()
+        }
 
     def load_state_dict(self, state: dict[str, str]) -> None:
         self.held = {

@@ -7,24 +7,24 @@ from rl_service.storage import files
 
 
 class AppendLog:
-    def __init__(self, path: Path, length: int) -> None:
+    def __init__(self, path: Path) -> None:
         files.make_folder(path.parent)
-        self._file = path.open("ab")
-        self.rewind(length)
+        self._file = path.open("ab", buffering=0)
 
-    def rewind(self, length: int) -> None:
-        """Drops what follows `length`. A file that is already shorter stays as it is."""
-        if self._file.seek(0, os.SEEK_END) > length:
-            self._file.truncate(length)
-            self._file.seek(length)
+    def rewind(self, length: int) -> bool:
+        """Drops what follows `length`. Returns False, and does nothing, if the file is shorter."""
+        if self._file.seek(0, os.SEEK_END) < length:
+            return False
+        self._file.truncate(length)
+        self._file.seek(length)
+        return True
 
     def append(self, data: bytes) -> None:
-        self._file.write(data)
-        self._file.flush()
+        while data:
+            data = data[self._file.write(data) :]
 
     def sync(self) -> int:
         """Makes the content durable, and returns its length."""
-        self._file.flush()
         files.sync_descriptor(self._file.fileno())
         return self._file.tell()
 

@@ -1,0 +1,44 @@
+"""Deep Deterministic Policy Gradient (Lillicrap et al., 2016)."""
+
+import tensorflow as tf
+
+from rl_service.agents.base import ActorCriticAgent, Batch, Metrics, lowest_value
+from rl_service.agents.networks import Network, Variables
+from rl_service.config.train import TrainConfig
+from rl_service.policies.graph import Layers, perceptron
+from rl_service.seeds import derive_seed
+
+
+class DdpgAgent(ActorCriticAgent):
+    critic_count = 1
+
+    def __init__(self, config: TrainConfig, observation_size: int, action_size: int) -> None:
+        super().__init__(config, observation_size, action_size)
+        self.target_actor = Network(self.actor.sizes, derive_seed(config.seed, "actor"))
+
+    def variables_by_part(self) -> dict[str, Variables]:
+        parts = super().variables_by_part()
+        parts["actor"]["target"] = self.target_actor.weights
+        return parts
+
+    def _learn(self, batch: Batch) -> Metrics:
+        next_action = self._target_action(batch.next_observation)
+        next_value = lowest_value(self.target_critics, batch.next_observation, next_action)
+        critic_loss = self._fit_critics(batch, next_value)
+        return {"critic_loss": critic_loss, "actor_loss": self._improve_actor(batch)}
+
+    def _target_action(self, observation: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(perceptron(self.target_actor.layers(), observation))
+
+    def _improve_actor(self, batch: Batch) -> tf.Tensor:
+        """Steps the actor, then moves every target."""
+
+        def loss(actor: Layers) -> tuple[tf.Tensor, None]:
+            action = tf.tanh(perceptron(actor, batch.observation))
+            value = lowest_value(self.critics[:1], batch.observation, action)
+            return self._with_cloning(-tf.reduce_mean(value), value, action, batch), None
+
+        actor_loss, _ = self.actor.minimize(loss, self.scheduled("learning_rate"))
+        self.target_actor.move_towards(self.actor, self.config.tau)
+        self._move_target_critics()
+        return actor_loss

@@ -1,0 +1,61 @@
+"""The `train` command."""
+
+import dataclasses
+import logging
+import shlex
+
+from rl_service.cli.console import command_line, print_json
+from rl_service.collection.observers import Observer
+from rl_service.config.loading import read_config
+from rl_service.config.options import fields_of, option
+from rl_service.config.train import TrainConfig, given_values
+from rl_service.errors import Stopped, UsageError, describe
+from rl_service.plugins import load_callable
+from rl_service.training.run import TrainResult, train
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(TrainConfig):
+    config: str | None = option(None, "A YAML file of these options, or the name of a preset.")
+    observers: tuple[str, ...] = option((), "Observer subclasses to call, as module:Class.")
+    json: bool = option(False, "Print the result as one JSON object on stdout.")
+
+
+def run(options: Options) -> None:
+    flags = {k: v for k, v in given_values(options).items() if k in fields_of(TrainConfig)}
+    config = TrainConfig(**(read_config(options.config) if options.config else {}) | flags)
+    try:
+        result = train(config, [_make_observer(reference) for reference in options.observers])
+    except Stopped:
+        log.info("Run the same command to carry on.")
+        raise
+    log.info(_summary(result))
+    if options.json:
+        print_json({**vars(result), "run_dir": str(result.run_dir)})
+
+
+def _make_observer(reference: str) -> Observer:
+    kind = load_callable(reference)
+    try:
+        observer = kind()
+    except Exception as error:
+        raise UsageError(f"Could not make {reference}: {describe(error)}") from error
+    if not isinstance(observer, Observer):
+        raise UsageError(f"{reference} must be a subclass of rl_service.Observer.")
+    return observer
+
+
+def _summary(result: TrainResult) -> str:
+    lines = [
+        f"Finished: {result.train_step:,} train steps, {result.env_steps:,} environment steps."
+    ]
+    evaluate = f"{command_line('evaluate')} --run_dir={shlex.quote(str(result.run_dir))}"
+    if result.best_mean_return is not None:
+        best = f"{result.best_mean_return:,.1f} at train step {result.best_train_step:,}"
+        lines.append(f"  Best evaluation  {best}")
+        evaluate += " --checkpoint=best"
+    lines.append(f"  Policy           {result.run_dir / 'policies' / 'greedy_policy'}")
+    lines.append(f"  Next             {evaluate} --baseline=random")
+    return "\n".join(lines)

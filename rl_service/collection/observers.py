@@ -1,0 +1,124 @@
+"""Hooks that watch a run or an evaluation, and cannot alter it."""
+
+import copy
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rl_service.collection.running_episode import RunningEpisode
+from rl_service.envs.host import Outcome
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import describe
+from rl_service.policies.base import Moment
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepEvent:
+    """One step, in the environment's own units and nesting."""
+
+    episode: int
+    seed: int
+    step: int  # counted from 0
+    observation: Any
+    action: Any
+    reward: float
+    discount: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]  # what the step returned
+    previous_info: dict[str, Any]  # what came with `observation`
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeEvent:
+    """The end of an episode."""
+
+    episode: int
+    seed: int
+    length: int
+    total_reward: float
+    terminated: bool
+    interrupted: bool  # closed by a resume or a fault, not by the environment
+    observation: Any
+    info: dict[str, Any]
+
+
+class Observer:
+    """Subclass this and override the hooks you need.
+
+    Hooks get copies. One that raises is reported and switched off, and the run goes on. After a
+    kill, the steps since the last checkpoint happen again, and so are observed again.
+    """
+
+    def on_step(self, step: StepEvent) -> None:
+        """After each environment step."""
+
+    def on_episode(self, episode: EpisodeEvent) -> None:
+        """After the last step of an episode."""
+
+    def on_metrics(self, metrics: dict[str, Any]) -> None:
+        """With each line of metrics.jsonl."""
+
+
+class Audience:
+    """Tells the product's own observers, whose errors count, and the user's, whose errors do not."""
+
+    def __init__(
+        self, spaces: Spaces, own: Iterable[Observer] = (), guests: Iterable[Observer] = ()
+    ) -> None:
+        self._spaces, self._own, self._guests = spaces, list(own), list(guests)
+        hooks = [getattr(each.on_step, "__func__", None) for each in self._own + self._guests]
+        self._watches_steps = any(hook is not Observer.on_step for hook in hooks)
+
+    def step(self, before: Moment, action: np.ndarray, outcome: Outcome) -> None:
+        if not self._watches_steps:
+            return
+        event = StepEvent(
+            episode=before.episode,
+            seed=before.seed,
+            step=before.step,
+            observation=self._spaces.observation.unflatten(before.observation),
+            action=self._spaces.action.unflatten(action),
+            reward=outcome.reward,
+            discount=outcome.discount,
+            next_observation=self._spaces.observation.unflatten(outcome.observation),
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            info=outcome.info,
+            previous_info=dict(before.info),
+        )
+        self._tell("on_step", event)
+
+    def episode(self, episode: RunningEpisode, last: Outcome | None) -> None:
+        """`last` is None for an episode that was interrupted."""
+        event = EpisodeEvent(
+            episode=episode.id,
+            seed=episode.seed,
+            length=episode.length,
+            total_reward=episode.total_reward,
+            terminated=bool(last and last.terminated),
+            interrupted=last is None,
+            observation=self._spaces.observation.unflatten(episode.moment.observation),
+            info=dict(episode.moment.info),
+        )
+        self._tell("on_episode", event)
+
+    def metrics(self, metrics: dict[str, Any]) -> None:
+        self._tell("on_metrics", metrics)
+
+    def _tell(self, hook: str, event: Any) -> None:
+        for observer in self._own:
+            getattr(observer, hook)(event)
+        for guest in list(self._guests):
+            try:
+                getattr(guest, hook)(copy.deepcopy(event))
+            except Exception as error:
+                self._guests.remove(guest)
+                name = f"{type(guest).__name__}.{hook}"
+                log.warning("%s raised %s. That observer is now off.", name, describe(error))

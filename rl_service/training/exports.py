@@ -1,0 +1,75 @@
+"""RUN/policies/, in the layout of TF-Agents' `PolicySavedModelTrigger`."""
+
+import shutil
+from pathlib import Path
+
+from rl_service.policies.actor import Actor
+from rl_service.policies.exportable import ExportableActor
+from rl_service.storage import files
+
+_PREFIX = "policy_checkpoint_"
+
+
+class PolicyExports:
+    """Unlike the stock trigger, keeps the SavedModels' own weights current, and prunes.
+
+    The graphs are traced once, at the first export. Later exports only write variables.
+    """
+
+    def __init__(self, folder: Path, actor: Actor, keep: int) -> None:
+        self._folder, self._actor, self._keep = folder, actor, keep
+        self._checkpoints = folder / "checkpoints"
+        self._exportable: ExportableActor | None = None
+        self._graphs: dict[str, dict[str, bytes]] = {}  # the files of each, but for its variables
+        self._exported_step: int | None = None
+
+    def export(self, train_step: int, exploration_noise: float) -> None:
+        if train_step == self._exported_step:
+            return
+        if not self._exportable:
+            self._exportable = ExportableActor(self._actor)
+            self._savers = {
+                "greedy_policy": self._exportable.saver(),
+                "collect_policy": self._exportable.saver(explore=True),
+            }
+        self._exportable.assign(self._actor, train_step, exploration_noise)
+
+        # First, so that a SavedModel is never newer than the newest of these.
+        weights = self._checkpoints / f"{_PREFIX}{train_step:010d}"
+        files.discard(weights)
+        with files.staged(weights) as temporary:
+            self._savers["greedy_policy"].save_checkpoint(str(temporary))
+        for name in self._savers:
+            with files.staged(self._folder / name) as temporary:
+                self._write_saved_model(name, temporary, weights)
+                files.discard(self._folder / name)
+        for old in self._exported()[: -self._keep]:
+            files.discard(old)
+        self._exported_step = train_step
+
+    def repair(self, train_step: int, exploration_noise: float) -> None:
+        """Undoes exports that a killed run made after the checkpoint it now resumes from."""
+        files.sweep_unfinished(self._folder)
+        files.sweep_unfinished(self._checkpoints)
+        exported = self._exported()
+        ahead = [path for path in exported if int(path.name.removeprefix(_PREFIX)) > train_step]
+        models = (self._folder / name for name in ("greedy_policy", "collect_policy"))
+        if ahead or (exported and not all(path.is_dir() for path in models)):
+            for path in ahead:
+                files.discard(path)
+            self._exported_step = None
+            self.export(train_step, exploration_noise)
+
+    def _exported(self) -> list[Path]:
+        return sorted(self._checkpoints.glob(_PREFIX + "[0-9]" * 10))
+
+    def _write_saved_model(self, name: str, folder: Path, weights: Path) -> None:
+        if name not in self._graphs:
+            self._savers[name].save(str(folder))
+            # The fingerprint covers the variables, so it would not fit later ones.
+            (folder / "fingerprint.pb").unlink(missing_ok=True)
+            self._graphs[name] = {p.name: p.read_bytes() for p in folder.iterdir() if p.is_file()}
+            return
+        shutil.copytree(weights, folder)
+        for file_name, content in self._graphs[name].items():
+            (folder / file_name).write_bytes(content)

@@ -1,0 +1,85 @@
+"""Where a run stands, read without TensorFlow and without disturbing it."""
+
+import contextlib
+import os
+from typing import Any
+
+from rl_service.errors import DamageError
+from rl_service.replay.folder import StoredSteps
+from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
+from rl_service.storage.run_folder import RunFolder
+from rl_service.storage.state import digest
+
+_AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd")
+
+
+def inspect_run(path: str | os.PathLike[str], verify: bool = False) -> dict[str, Any]:
+    """Describes the newest good checkpoint. With `verify`, `damage` lists what is wrong in any."""
+    run = RunFolder(path)
+    report = run.read_newest(lambda checkpoint: _report(run, checkpoint))
+    return report | ({"damage": _damage(run)} if verify else {})
+
+
+def describe_report(report: dict[str, Any]) -> str:
+    config, replay, best = report["config"], report["replay"], report["best"]
+    rows = {
+        "State": report["state"],
+        "Environment": config["env"],
+        "Agent": config.get("agent"),
+        "Train step": "train_steps" in config
+        and f"{report['train_step']:,} of {config['train_steps']:,}",
+        "Environment steps": f"{report['env_steps']:,}",
+        "Replay": f"{replay['num_frames']:,} of {replay['capacity']:,} steps, on {replay['backend'] or 'disk'}",
+        "Checkpoints": "at train steps " + ", ".join(map(str, report["checkpoints"])),
+        "Best evaluation": best
+        and f"{best['mean_return']:,.1f} at train step {best['train_step']:,}",
+        "Agent digest": report["digests"]["agent"],
+        "Replay digest": report["digests"]["replay"],
+        "Files": "damage" in report and ("damaged" if report["damage"] else "all verified"),
+    }
+    return "\n".join(f"{name:19}{value}" for name, value in rows.items() if value)
+
+
+def _report(run: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
+    steps, parts = StoredSteps.of_checkpoint(run, checkpoint), checkpoint.parts
+    train_steps = []
+    for path in run.checkpoints.paths():
+        with contextlib.suppress(DamageError):
+            if path <= checkpoint.path:
+                train_steps.append(read_summary(path)["train_step"])
+    best = parts.get("best")
+    return {
+        "state": _state(run, checkpoint),
+        "train_step": checkpoint.train_step,
+        "env_steps": checkpoint.summary["env_steps"],
+        "checkpoints": train_steps or [checkpoint.train_step],
+        "best": {key: best[key] for key in ("train_step", "mean_return")} if best else None,
+        "config": parts["config"],
+        "replay": checkpoint.replay,
+        "digests": {
+            "agent": digest({name: parts[name] for name in _AGENT_PARTS if name in parts}),
+            "replay": steps.segments.digest(steps.metadata),
+        },
+    }
+
+
+def _state(run: RunFolder, checkpoint: Checkpoint) -> str:
+    if run.is_locked():
+        return "running"
+    status = checkpoint.summary["status"]
+    return "interrupted" if run.is_marked_active() or status == "running" else status
+
+
+def _damage(run: RunFolder) -> list[str]:
+    problems, checked = [], set()
+    for path in run.checkpoints.paths():
+        try:
+            steps = StoredSteps.of_checkpoint(run, read_checkpoint(path))
+            new = [segment for segment in steps.metadata.all_segments if segment[0] not in checked]
+            found = list(steps.segments.damage(new).values())
+        except DamageError as error:
+            new, found = [], [str(error)]
+        if path.exists():  # or else the live run has pruned it, which is no damage
+            problems += found
+            checked.update(name for name, _ in new)
+    return problems

@@ -1,0 +1,59 @@
+"""The training loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rl_service.collection.collector import Collector, one_by_one
+from rl_service.config.train import TrainConfig
+from rl_service.policies.random import RandomPolicy
+from rl_service.replay.log import ReplayLog
+from rl_service.training.learner import Learner
+from rl_service.training.model import Model
+from rl_service.training.status import StatusObserver
+
+
+@dataclass
+class Position:
+    """Where the loop stands. It is checkpointed, so a run can stop between any two steps."""
+
+    warmup_done: int = 0  # steps, those of a starter buffer included
+    collected: int = 0  # in this iteration
+    updated: int = 0
+
+
+def run_loop(
+    config: TrainConfig,
+    position: Position,
+    collector: Collector,
+    replay: ReplayLog,
+    model: Model,
+    learner: Learner,
+    status: StatusObserver,
+    between_steps: Callable[[], None],
+) -> None:
+    """`between_steps` is called wherever the state is whole; it may save, or raise to stop."""
+    learner.fire_due_triggers()  # left over if the run was stopped in the middle of them
+
+    if config.collect_steps_per_iteration and model.train_step < config.train_steps:
+        status.begin_phase("Warming up", config.warmup_steps, position.warmup_done)
+        at_random = one_by_one(RandomPolicy(model.actor.spaces))
+        while position.warmup_done < config.warmup_steps or not replay.num_items:
+            between_steps()
+            collector.collect(at_random)
+            position.warmup_done += config.num_envs
+            status.progress.advance(config.num_envs)
+
+    status.begin_phase("Training", config.train_steps, model.train_step)
+    while model.train_step < config.train_steps:
+        between_steps()
+        if position.collected < config.collect_steps_per_iteration:
+            collector.collect(model.explore)
+            position.collected += 1
+            status.progress.advance(0)
+            continue
+        learner.update()
+        position.updated += 1
+        if position.updated >= config.updates_per_iteration:
+            position.collected = position.updated = 0
+        status.progress.advance()
+        learner.fire_due_triggers()

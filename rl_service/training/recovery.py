@@ -1,0 +1,81 @@
+"""Choosing the checkpoint to resume from. Reads only, so that a refusal leaves the run as it was."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from rl_service.errors import DamageError, UsageError
+from rl_service.replay.folder import StoredSteps
+from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
+from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
+from rl_service.storage.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    checkpoint: Checkpoint
+    steps: StoredSteps
+    replay: ReplayMetadata  # that of `steps`, less any segments that were dropped
+    damaged: list[Path]  # to set aside
+
+
+def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint | None:
+    """The newest checkpoint that verifies, replay included; or None for a new run."""
+    paths = run.checkpoints.paths()
+    if not paths:
+        _require_unused(run)
+        return None
+    problems: list[str] = []
+    damaged: list[Path] = []
+    with_whole_weights = None
+    for path in reversed(paths):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamageError as error:
+            problems.append(str(error))
+        else:
+            steps = StoredSteps.of_checkpoint(run, checkpoint)
+            lost = steps.segments.damage(steps.metadata.all_segments)
+            if not lost:
+                for problem in dict.fromkeys(problems):
+                    log.warning(problem)
+                if problems:
+                    log.warning("Falling back to checkpoint %s, which verifies.", path.name)
+                return ResumePoint(checkpoint, steps, steps.metadata, damaged)
+            with_whole_weights = with_whole_weights or (checkpoint, steps, lost)
+            problems += lost.values()
+            damaged += map(steps.segments.path, lost)
+        damaged.append(path)
+
+    listing = "\n".join(f"  {problem}" for problem in list(dict.fromkeys(problems))[:10])
+    if not with_whole_weights:
+        raise DamageError(
+            f"No checkpoint in {run.path} verifies:\n{listing}\n"
+            "Restore those files from a copy, or start again in another folder."
+        )
+    checkpoint, steps, lost = with_whole_weights
+    remaining = steps.segments.without(steps.metadata, lost)
+    cost = f"{steps.num_frames - remaining.num_frames:,} of {steps.num_frames:,} replay steps"
+    if not drop_damaged_replay:
+        raise DamageError(
+            f"No checkpoint in {run.path} verifies:\n{listing}\nRestore those files from a copy, "
+            f"or add --drop_damaged_replay to resume without {cost}."
+        )
+    log.warning("Resuming without %s:\n%s", cost, listing)
+    return ResumePoint(checkpoint, steps, remaining, damaged)
+
+
+def _require_unused(run: RunFolder) -> None:
+    """A new run must not overwrite what is left of an old one, or someone else's files."""
+    if (run.replay / FILE_NAME).exists():
+        raise DamageError(
+            f"{run.checkpoints.folder} is missing or empty, though a run was saved here. Restore "
+            "it from a copy, or use another folder."
+        )
+    for path in (run.policies, run.path / FILE_NAME):
+        if path.exists():
+            raise UsageError(f"{run.path} holds {path.name} but no checkpoint. Use another folder.")
+    if run.metrics.exists() and run.metrics.stat().st_size:
+        raise UsageError(f"{run.path} holds metrics but no checkpoint. Use another folder.")
