@@ -1,0 +1,4 @@
+agent: ddpg
+env: Pendulum-v1
+train_steps: 20_000
+eval_interval: 2_000
