@@ -1,5 +1,6 @@
 """The actions that collect experience: the actor's, with noise derived from episode and step."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,14 @@ from rl_service.seeds import derive_seed
 from rl_service.storage.state import State
 
 OU_DECAY = 0.85
+_BLOCK_STEPS = 64
+
+
+@functools.lru_cache(maxsize=1024)
+def _noise_block(seed: int, block: int, size: int) -> np.ndarray:
+    """Drawn many steps at a time, since seeding a generator costs more than an action does."""
+    generator = np.random.default_rng(derive_seed(seed, "exploration", block))
+    return generator.standard_normal((_BLOCK_STEPS, size))
 
 
 class Explorer:
@@ -41,8 +50,8 @@ class Explorer:
         self._drift = dict(state["drift"]) if self._correlated else {}
 
     def _noise(self, moment: Moment) -> np.ndarray:
-        generator = np.random.default_rng(derive_seed(moment.seed, "exploration", moment.step))
-        fresh = generator.standard_normal(self._size)
+        block, row = divmod(moment.step, _BLOCK_STEPS)
+        fresh = _noise_block(moment.seed, block, self._size)[row]
         if moment.episode not in self._drift:
             return fresh
         # Scaled to keep a variance of 1, so that the deviation means the same for both kinds.

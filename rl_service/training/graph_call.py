@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import context, execute, executor
 
 
 class GraphCall:
@@ -22,12 +22,41 @@ class GraphCall:
         self._attributes = tuple(
             part for pair in self._context.function_call_options.as_attrs().items() for part in pair
         )
+        self._background = executor.new_executor(enable_async=True)
+        self._outputs: list[tf.Tensor] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._outputs is not None
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _views(self._execute(self._to_tensors(arguments)))
+
+    def start(self, arguments: Sequence[np.ndarray]) -> None:
+        """Returns while TensorFlow's threads run the graph, with no need for the GIL."""
+        inputs, foreground = self._to_tensors(arguments), self._context.executor
+        self._context.executor = self._background
+        try:
+            self._outputs = self._execute(inputs)
+        finally:
+            self._context.executor = foreground
+
+    def wait(self) -> list[np.ndarray]:
+        """The outputs of the call that was started."""
+        outputs, self._outputs = self._outputs or [], None
+        self._background.wait()
+        return _views(outputs)
+
+    def _to_tensors(self, arguments: Sequence[np.ndarray]) -> list[tf.Tensor]:
         device = self._context.device_name
-        inputs = [tf.__internal__.EagerTensor(argument, device) for argument in arguments]
-        outputs = execute.execute(
+        return [tf.__internal__.EagerTensor(argument, device) for argument in arguments]
+
+    def _execute(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        return execute.execute(
             self._name, self._output_count, inputs + self._captured, self._attributes, self._context
         )
-        # Views, not copies: each must be let go before the next call, or its variable is copied.
-        return [output._numpy() for output in outputs]
+
+
+def _views(outputs: Sequence[tf.Tensor]) -> list[np.ndarray]:
+    """Not copies: let each go before the next call, or TensorFlow copies the variable behind it."""
+    return [output._numpy() for output in outputs]

@@ -37,6 +37,7 @@ class Model:
         self, config: TrainConfig, spaces: Spaces, table: ReplayBackend, widths: Sequence[int]
     ) -> None:
         self._config, self._table, self._widths = config, table, widths
+        self._in_graph = table if type(table) is TFUniformBackend else None
         self.agent = AGENTS[config.agent](config, widths[0], spaces.action.size)
         self._normalizer = Normalizer(widths[0]) if config.normalize_observations else None
         network = self.agent.actor
@@ -57,19 +58,24 @@ class Model:
             self._normalizer.update(self.actor.features(rows["observation"]))
             self._statistics_are_current = False
 
+    def start_update_early(self) -> bool:
+        """Starts the update that follows the next step of the environments, if no bit can differ.
+
+        That is when its batch holds none of the new steps, which derived seeds tell in advance.
+        Acting goes on from the NumPy copy, and `update` must be the next thing to touch the agent.
+        """
+        config = self._config
+        if not self._in_graph or self._normalizer or config.n_step > 1:
+            return False
+        inputs = self._in_graph.graph_inputs_ahead(*self._batch_size_and_seed(), config.num_envs)
+        if inputs:
+            self._sample_and_update.start(inputs)
+        return bool(inputs)
+
     def update(self) -> None:
-        if self._normalizer and not self._statistics_are_current:
-            self.agent.shift_and_scale.assign(self._normalizer.shift_and_scale, read_value=False)
-            self._statistics_are_current = True
-        size, seed = (
-            self._config.batch_size,
-            derive_seed(self._config.seed, "batch", self.train_step),
-        )
-        if type(self._table) is TFUniformBackend:
-            inputs = self._table.graph_inputs(size, seed)
-        else:
-            inputs = [np.asarray(self._table.sample(size, seed), np.float32)]
-        metrics, self.actor.weights[:], train_step = self._sample_and_update(inputs)
+        graph = self._sample_and_update
+        outputs = graph.wait() if graph.is_running else graph(self._graph_inputs())
+        metrics, self.actor.weights[:], train_step = outputs
         self._metrics, self.train_step = metrics.tolist(), int(train_step)
         if not math.isfinite(sum(self._metrics)):
             name, value = next(pair for pair in self.losses().items() if not math.isfinite(pair[1]))
@@ -112,9 +118,19 @@ class Model:
             self._normalizer.load_state_dict(parts["normalizer"])
             self._statistics_are_current = False
 
+    def _batch_size_and_seed(self) -> tuple[int, int]:
+        return self._config.batch_size, derive_seed(self._config.seed, "batch", self.train_step)
+
+    def _graph_inputs(self) -> list[np.ndarray]:
+        if self._normalizer and not self._statistics_are_current:
+            self.agent.shift_and_scale.assign(self._normalizer.shift_and_scale, read_value=False)
+            self._statistics_are_current = True
+        if self._in_graph:
+            return self._in_graph.graph_inputs(*self._batch_size_and_seed())
+        return [np.asarray(self._table.sample(*self._batch_size_and_seed()), np.float32)]
+
     def _compile(self) -> GraphCall:
-        table, agent, size = self._table, self.agent, self._config.batch_size
-        in_graph = table if type(table) is TFUniformBackend else None
+        in_graph, agent, size = self._in_graph, self.agent, self._config.batch_size
 
         def sample_and_update(*inputs: tf.Tensor) -> list[tf.Tensor]:
             items = in_graph.sample_in_graph(*inputs) if in_graph else inputs[0]
