@@ -1,0 +1,153 @@
+"""An environment in a process of its own, on this machine."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_service.collection.channel import Channel
+from rl_service.collection.worker import WorkerLost
+from rl_service.envs.factory import EnvSpec
+from rl_service.errors import RlServiceError
+
+LEAST_START_SECONDS = 120.0  # for Python to start and the environment to be built
+EXIT_SECONDS = 10.0  # for the environment's `close`
+_QUOTED_LINES, _QUOTED_CHARACTERS = 3, 400
+
+
+class ProcessWorker:
+    """A `Worker`. A timeout of 0 is never. `launcher` is a command to start the process through."""
+
+    def __init__(self, spec: EnvSpec, timeout: float, launcher: Sequence[str] = ()) -> None:
+        self._spec, self._timeout, self._launcher = spec, timeout, launcher
+        self._start()
+
+    def submit(self, method: str, *arguments: Any) -> None:
+        self._call = method, arguments
+        if self._is_built:
+            with contextlib.suppress(WorkerLost):  # `result` raises it again
+                self._send_call()
+
+    def result(self) -> Any:
+        if not self._is_built:
+            self._await_build()
+            self._send_call()
+        with self._noticing_loss(f"did not answer in {self._timeout:g} s (--env_timeout)"):
+            answer = self._channel.receive(self._deadline)
+        self._is_idle = True
+        if isinstance(answer, RlServiceError):
+            raise answer
+        return answer
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def close(self) -> None:
+        if not self._loss:
+            self._loss = "its process was closed"
+            self._end(EXIT_SECONDS if self._is_idle else 0)
+
+    def _start(self) -> None:
+        self._is_built = self._is_idle = False
+        self._loss: str | None = None
+        self._start_seconds = self._timeout and max(self._timeout, LEAST_START_SECONDS)
+        self._deadline = _after(self._start_seconds)
+        try:
+            self._spawn()
+        except OSError as error:
+            self._loss = f"its process could not be started ({error})"
+            return
+        with contextlib.suppress(OSError):  # `result` finds out why
+            self._channel.send((self._spec, os.environ.get("PYTHONPATH")), self._deadline)
+
+    def _spawn(self) -> None:
+        """Not with multiprocessing, which would run the user's script again in every worker."""
+        (self._lifeline, far_lifeline), (near, far) = socket.socketpair(), socket.socketpair()
+        self._channel = Channel(near)
+        with far_lifeline, far:
+            descriptors = far_lifeline.fileno(), far.fileno()
+            guardian = [sys.executable, "-P", str(Path(__file__).with_name("guardian.py"))]
+            worker = [sys.executable, "-P", "-u", "-m", "rl_service.collection.worker_main"]
+            self._guardian = subprocess.Popen(
+                [*self._launcher, *guardian, *map(str, descriptors), *worker, str(far.fileno())],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                pass_fds=descriptors,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+
+    def _await_build(self) -> None:
+        with self._noticing_loss(f"did not build the environment in {self._start_seconds:g} s"):
+            refusal = self._channel.receive(self._deadline)
+        if refusal:
+            self.close()
+            raise refusal
+        self._is_built = True
+
+    def _send_call(self) -> None:
+        self._is_idle, self._deadline = False, _after(self._timeout)
+        with self._noticing_loss(f"did not listen for {self._timeout:g} s (--env_timeout)"):
+            self._channel.send(self._call, self._deadline)
+
+    @contextlib.contextmanager
+    def _noticing_loss(self, lateness: str) -> Iterator[None]:
+        """A worker that is lost stays so, for the same reason, until it is restarted."""
+        if self._loss:
+            raise WorkerLost(self._loss)
+        try:
+            yield
+        except (EOFError, OSError) as error:
+            is_late = isinstance(error, TimeoutError)
+            report = self._end(0 if is_late else EXIT_SECONDS)
+            cause = lateness if is_late else _describe_exit(report.get("status"))
+            self._loss = f"its process {cause}{_quote(report.get('stderr', ''))}"
+            raise WorkerLost(self._loss) from None
+
+    def _end(self, patience: float) -> dict[str, Any]:
+        """Gives the process that long to exit by itself. Returns the guardian's report."""
+        self._channel.close()
+        with self._lifeline:
+            report = self._read_report(patience)
+            if not report:
+                with contextlib.suppress(OSError):
+                    self._lifeline.shutdown(socket.SHUT_WR)
+                report = self._read_report(EXIT_SECONDS)
+        with contextlib.suppress(OSError):  # in case the guardian itself was killed
+            os.killpg(self._guardian.pid, signal.SIGKILL)
+        self._guardian.wait()
+        return report
+
+    def _read_report(self, patience: float) -> dict[str, Any]:
+        self._lifeline.settimeout(patience)
+        try:
+            return json.loads(self._lifeline.recv(1 << 16))
+        except (OSError, ValueError):
+            return {}
+
+
+def _after(seconds: float) -> float | None:
+    return time.monotonic() + min(seconds, 1e6) if seconds else None  # sockets allow no more
+
+
+def _describe_exit(status: int | None) -> str:
+    if status is None:
+        return "hung up"
+    if status >= 0:
+        return f"exited with status {status}"
+    if status == -signal.SIGKILL:
+        return "was killed by SIGKILL, perhaps for lack of memory"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+def _quote(stderr: str) -> str:
+    lines = [line.strip() for line in stderr.splitlines() if line.strip()][-_QUOTED_LINES:]
+    return f'; its last output was "{" | ".join(lines)[-_QUOTED_CHARACTERS:]}"' if lines else ""

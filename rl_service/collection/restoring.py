@@ -1,0 +1,80 @@
+"""Bringing running episodes back in new environments, after a resume or the loss of a worker."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+from rl_service.collection.pool import WorkerPool
+from rl_service.collection.running_episode import RunningEpisode
+from rl_service.collection.worker import WorkerLost
+from rl_service.errors import RunError
+from rl_service.progress import Progress
+
+log = logging.getLogger(__name__)
+
+_UNPROMISED_RECORD = 20_000  # steps kept for a replay that only a later --env_restore may ask for
+
+Verdicts = dict[int, bool | WorkerLost]  # by worker: whether its episode is back
+
+
+class Restorer:
+    """Carries out `--env_restore`."""
+
+    def __init__(self, pool: WorkerPool, env_restore: str) -> None:
+        self._pool = pool
+        self.may_snapshot = env_restore == "auto"
+        self.may_replay = env_restore == "replay" or (
+            env_restore == "auto" and pool.traits.ships_with_gymnasium
+        )
+        self.record_limit = math.inf if self.may_replay else _UNPROMISED_RECORD
+
+    def bring_back(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
+        verdicts: Verdicts = dict.fromkeys(episodes, False)
+        if self.may_snapshot:
+            verdicts |= self._set_states({i: each for i, each in episodes.items() if each.snapshot})
+        # An episode of no steps needs only its reset, which is safe in any environment.
+        replayable = {
+            index: each
+            for index, each in episodes.items()
+            if not verdicts[index] and each.is_replayable and (self.may_replay or not each.length)
+        }
+        return verdicts | self._replay(replayable)
+
+    def _set_states(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
+        verdicts: Verdicts = {}
+        calls = {index: (each.seed, each.snapshot, each.length) for index, each in episodes.items()}
+        for index, error in self._pool.call("restore", calls).items():
+            verdicts[index] = error if isinstance(error, WorkerLost) else error is None
+            if verdicts[index] is False:
+                log.warning("Episode %d did not take its state back: %s", episodes[index].id, error)
+        return verdicts
+
+    def _replay(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
+        """Stops sending an episode's actions at the first answer that differs from its record."""
+        verdicts: Verdicts = {}
+        answers = self._pool.call("reset", {i: (each.seed,) for i, each in episodes.items()})
+        longest = max((each.length for each in episodes.values()), default=0)
+        with Progress("Replaying the running episode", longest) as progress:
+            for step in range(longest + 1):
+                for index, answer in answers.items():
+                    episode, has_failed = episodes[index], isinstance(answer, RunError)
+                    if isinstance(answer, WorkerLost):
+                        verdicts[index] = answer
+                    elif has_failed or answer.fingerprint() != episode.fingerprints[step]:
+                        verdicts[index] = False
+                        self._warn(episode, step, answer if has_failed else None)
+                    elif step == episode.length:
+                        verdicts[index] = True
+                going = {i: (e.actions[step],) for i, e in episodes.items() if i not in verdicts}
+                answers = self._pool.call("step", going)
+                progress.advance()
+        return verdicts
+
+    def _warn(self, episode: RunningEpisode, step: int, error: RunError | None) -> None:
+        if self.may_replay:
+            log.warning(
+                "The environment did not reproduce episode %d: %s at step %d.",
+                episode.id,
+                error or "it differs from the record",
+                step,
+            )

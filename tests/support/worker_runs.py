@@ -1,0 +1,91 @@
+"""One small training run with four simulators, through the command line."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+from rl_service.replay.folder import open_steps
+from rl_service.training.inspection import inspect_run
+from support.simulators import Site, wait_until
+
+_FLAGS = {
+    "agent": "ddpg",
+    "noise_type": "ou",
+    "env": "support.simulators:StatefulSimulator",
+    "num_envs": 4,
+    "n_step": 3,
+    "replay_backend": "tf_uniform",
+    "replay_capacity": 1000,
+    "hidden_sizes": 8,
+    "batch_size": 8,
+    "normalize_observations": True,
+    "warmup_steps": 8,
+    "train_steps": 24,
+    "checkpoint_interval": 2,
+    "log_interval": 5,
+    "eval_interval": 24,
+    "eval_episodes": 2,
+    "record_episodes": True,
+}
+
+
+class WorkerRun:
+    """With a `head`, the trainer runs in that one's namespace."""
+
+    def __init__(self, folder, head=None):
+        self.site, self.path, self._head = Site(folder / "site"), folder / "run", head
+
+    @contextlib.contextmanager
+    def started(self, **flags):
+        kwargs = {"folder": str(self.site.folder), "noise": "global"}
+        flags = _FLAGS | {"run_dir": self.path, "env_kwargs": json.dumps(kwargs)} | flags
+        command = [sys.executable, "-m", "rl_service", "train"]
+        command += [f"--{name}={value}" for name, value in flags.items()]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if self._head:
+            command, environment = self._head.enter + command, self._head.environment
+        with subprocess.Popen(
+            command,
+            env=environment,
+            cwd=self.path.parent,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as trainer:
+            try:
+                yield trainer
+            finally:
+                trainer.kill()
+        wait_until(lambda: not self.site.survivors())
+
+    def train(self, status=0, **flags):
+        with self.started(**flags) as trainer:
+            return finish(trainer, status)
+
+    def wait_for(self, event, trainer):
+        """Returns the process that met it."""
+        wait_until(lambda: self.site.pids(event) or trainer.poll() is not None)
+        assert trainer.poll() is None, trainer.stdout.read()
+        return self.site.pids(event)[0]
+
+    def result(self):
+        """All that two runs must share to count as bit-identical."""
+        report = inspect_run(self.path)
+        lines = (self.path / "metrics.jsonl").read_text().splitlines()
+        metrics = [json.loads(line) | {"timing": None} for line in lines]
+        return {key: report[key] for key in ("state", "env_steps", "digests")}, metrics
+
+    def rows(self):
+        return np.concatenate(list(open_steps(self.path).chunks()))
+
+
+def finish(trainer, status):
+    """Returns its output."""
+    output, _ = trainer.communicate(timeout=300)
+    assert trainer.returncode == status, output
+    assert "Traceback" not in output
+    return output
