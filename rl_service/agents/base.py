@@ -140,10 +140,15 @@ class ActorCriticAgent(tf_agent.TFAgent):
     def _learn(self, batch: Batch) -> Metrics:
         """The algorithm: steps the critics, the actor and the targets."""
 
-    def _fit_critics(self, batch: Batch, next_value: tf.Tensor) -> tf.Tensor:
+    def _fit_critics(
+        self, batch: Batch, next_action: tf.Tensor, next_value: tf.Tensor
+    ) -> tf.Tensor:
         """Steps each critic towards the Bellman target; returns their summed squared errors."""
         target = batch.reward + self.config.gamma * batch.discount * next_value
-        inputs = tf.concat([batch.observation, batch.action], axis=1)
+        # Only for speed. TensorFlow runs ready ops in any order; holding these back starts the
+        # longest chain first, and leaves two products ready at almost every moment.
+        with tf.control_dependencies([next_action]):
+            inputs = tf.concat([batch.observation, batch.action], axis=1)
 
         def loss(layers: Layers) -> tuple[tf.Tensor, None]:
             error = graph.perceptron(layers, inputs) - target

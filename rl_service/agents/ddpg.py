@@ -24,7 +24,7 @@ class DdpgAgent(ActorCriticAgent):
     def _learn(self, batch: Batch) -> Metrics:
         next_action = self._target_action(batch.next_observation)
         next_value = lowest_value(self.target_critics, batch.next_observation, next_action)
-        critic_loss = self._fit_critics(batch, next_value)
+        critic_loss = self._fit_critics(batch, next_action, next_value)
         return {"critic_loss": critic_loss, "actor_loss": self._improve_actor(batch)}
 
     def _target_action(self, observation: tf.Tensor) -> tf.Tensor:

@@ -24,7 +24,10 @@ class Network:
     def layers(self) -> Layers:
         """Reads the weights as they are at this point of the update."""
         shapes = layer_shapes(self.sizes)
-        parts = tf.split(self.weights, [math.prod(shape) for shape in shapes])
+        *counts, last = [math.prod(shape) for shape in shapes]
+        # Aligned parts share the variable's memory. The last bias alone would make all be copied.
+        flat, start = self.weights.value(), sum(counts)
+        parts = [*tf.split(tf.slice(flat, [0], [start]), counts), tf.slice(flat, [start], [last])]
         return [
             tf.reshape(part, shape) if len(shape) > 1 else part
             for part, shape in zip(parts, shapes, strict=True)

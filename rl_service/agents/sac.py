@@ -36,7 +36,9 @@ class SacAgent(ActorCriticAgent):
             self.actor.layers(), batch.next_observation, "next"
         )
         next_value = lowest_value(self.target_critics, batch.next_observation, next_action)
-        critic_loss = self._fit_critics(batch, next_value - temperature * next_log_prob)
+        critic_loss = self._fit_critics(
+            batch, next_action, next_value - temperature * next_log_prob
+        )
 
         def loss(actor: Layers) -> tuple[tf.Tensor, tf.Tensor]:
             action, log_prob = self._sample(actor, batch.observation, "current")
