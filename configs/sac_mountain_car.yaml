@@ -4,8 +4,8 @@ agent: sac
 env: MountainCarContinuous-v0
 hidden_sizes: [64, 64]
 normalize_observations: true
-rnd_weight: linear:1.0:0.0:30000
+rnd_weight: linear:1.0:0.0:10000
 n_step: 5
 initial_temperature: 0.1
-train_steps: 50_000
-eval_interval: 2_500
+train_steps: 20_000
+eval_interval: 2_000
