@@ -1,0 +1,68 @@
+"""`GraphCall` leans on TensorFlow's private names, so it is held to the public way."""
+
+import gc
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from agent_fixtures import KINDS, assert_close, assert_same_state, make_agent, make_batch, update
+
+from rl_service.agents.base import Batch
+from rl_service.training.graph_call import GraphCall
+
+SIGNATURE = [tf.TensorSpec(part.shape) for part in make_batch()]
+
+
+def updating(agent):
+    return lambda *parts: list(agent.update(Batch(*parts)).values())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_updates_equal_those_of_a_tf_function_and_of_eager_code(kind):
+    direct, public, eager = (make_agent(kind, learning_rate=0.003) for _ in range(3))
+    call = GraphCall(updating(direct), SIGNATURE)
+    function = tf.function(updating(public), input_signature=SIGNATURE, autograph=False)
+    assert_same_state(direct, eager)  # tracing runs nothing
+
+    for seed in range(4):
+        batch = make_batch(seed)
+        results = call(list(batch))
+        np.testing.assert_array_equal(results, function(*batch))
+        assert_close(results, list(update(eager, batch).values()))
+    assert_same_state(direct, public)
+    # Eager code runs in the order written, so this finds a read that a graph lets pass a write.
+    for part in ("actor", "critic"):
+        for name, expected in eager.state_dict()[part].items():
+            assert_close(direct.state_dict()[part][name], expected, 1e-4, name)
+
+
+def make_accumulator():
+    total = tf.Variable([0.0, 0.0])
+
+    def accumulate(rows, times):
+        total.assign_add(tf.reduce_sum(rows, axis=0) * tf.cast(times, tf.float32))
+        return [total.value(), times + 1]
+
+    return total, GraphCall(accumulate, [tf.TensorSpec([None, 2]), tf.TensorSpec([], tf.int64)])
+
+
+def test_call_sees_assignments_and_keeps_dtypes():
+    total, call = make_accumulator()
+    gc.collect()
+    total.assign([10.0, 20.0])
+    result, count = call([np.ones((3, 2), np.float32), np.array(2**40)])
+    assert (result.dtype, count.dtype, count) == (np.float32, np.int64, 2**40 + 1)
+    total.assign([10.0, 20.0])
+    assert call([np.ones((1, 2), np.float32), np.array(2)])[0].tolist() == [12, 22]
+
+
+def test_results_that_are_kept_do_not_change_with_later_calls():
+    _, call = make_accumulator()
+    results = [call([np.ones((1, 2), np.float32), np.array(1)])[0] for _ in range(3)]
+    assert np.array(results).tolist() == [[1, 1], [2, 2], [3, 3]]
+
+
+def test_an_error_in_the_graph_is_raised():
+    call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
+        call([np.float32([np.nan])])
