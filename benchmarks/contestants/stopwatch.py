@@ -1,0 +1,70 @@
+"""Times every trainer from the same place: inside the simulator's `step`."""
+
+import json
+import math
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import psutil
+from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
+
+from contestants.job import Job
+
+# Left untimed after the first update, since JAX and TF-Agents compile again on the second.
+SETTLING_ITERATIONS = 2
+SETTLING_SECONDS = 0.3
+
+
+class Stopwatch:
+    """Times whole iterations for `job.seconds`, prints the reading, and ends the process.
+
+    The reading includes how far each of the trainer's `counters` moved within the window.
+    """
+
+    def __init__(self, job: Job, counters: Callable[[], dict[str, int]]) -> None:
+        self._job, self._counters = job, counters
+        self._steps = -job.warmup_steps
+        self._first_update_time = self._opens_at = math.inf
+        self._opened: tuple[int, dict[str, int], float] | None = None
+
+    def attach(self) -> None:
+        # On the class, so that each trainer makes and wraps the environment in its usual way.
+        plain_step = HalfCheetahEnv.step
+
+        def step(env: HalfCheetahEnv, action: Any) -> Any:
+            if self._steps > 0 and self._steps % self._job.burst == 0:
+                self._between_iterations(self._steps // self._job.burst)
+            self._steps += 1
+            return plain_step(env, action)
+
+        HalfCheetahEnv.step = step
+
+    def _between_iterations(self, completed: int) -> None:
+        now = time.perf_counter()
+        if completed == 1:
+            self._first_update_time = time.time()
+        elif completed == SETTLING_ITERATIONS:
+            self._opens_at = now + SETTLING_SECONDS
+        elif self._opened:
+            steps, counters, opened_at = self._opened
+            if now - opened_at >= self._job.seconds:
+                self._report(self._steps - steps, now - opened_at, counters)
+        elif now >= self._opens_at:
+            self._opened = self._steps, self._counters(), time.perf_counter()
+
+    def _report(self, steps: int, seconds: float, before: dict[str, int]) -> NoReturn:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        reading = {
+            "rate": steps / seconds,
+            "steps": steps,
+            "first_update_time": self._first_update_time,
+            "resident_bytes": psutil.Process().memory_info().rss,
+            "peak_bytes": peak if sys.platform == "darwin" else peak * 1024,
+            **{name: count - before[name] for name, count in self._counters().items()},
+        }
+        print(json.dumps(reading), flush=True)
+        os._exit(0)  # Nothing of the run is kept, so its closing save and export would be waste.
