@@ -54,6 +54,10 @@ class StopRequest:
             _say("Quitting. The last checkpoint is whole.")
             os._exit(128 + number)
 
+    def cancel(self) -> None:
+        """For a stop that could not be carried out, so that the failure is what gets reported."""
+        self.signal_number = None
+
     def raise_if_requested(self) -> None:
         if self.signal_number is not None:
             raise Stopped(self.signal_number)

@@ -69,7 +69,9 @@ class EnvHost:
             self._globals.seed(seed)
         observation, info = self._call("reset", lambda: self._env.reset(seed))
         flat = self._flat(observation)
-        return Outcome(flat, _plain_info(info), snapshot=(with_snapshot and self.snapshot()) or None)
+        return Outcome(
+            flat, _plain_info(info), snapshot=(with_snapshot and self.snapshot()) or None
+        )
 
     def step(self, action: np.ndarray, with_snapshot: bool = False) -> Outcome:
         raw = self._call("step", lambda: self._env.step(self._spaces.action.unflatten(action)))

@@ -8,10 +8,12 @@ from typing import Any
 
 import safetensors.numpy
 
+from rl_service.errors import DamageError
 from rl_service.storage import files
 from rl_service.storage.state import State, join, split
 
 FORMAT_VERSION = 1
+_DIGITS = 8
 _MANIFEST = "manifest.json"
 _VALUES = "state.json"
 _REPLAY = "replay.json"
@@ -37,6 +39,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     data = {name: files.read_verified(path / name, c) for name, c in manifest["files"].items()}
     values, parts = json.loads(data[_VALUES]), {}
     for name in manifest["parts"]:
+        if name not in values:
+            raise DamageError(f"{path / _VALUES} is damaged: it lacks the listed part {name}.")
         arrays = data.get(f"{name}.safetensors")
         parts[name] = join(values[name], safetensors.numpy.load(arrays) if arrays else {})
     return Checkpoint(path, manifest["summary"], parts, json.loads(data[_REPLAY]))
@@ -63,7 +67,7 @@ class CheckpointStore:
 
     def paths(self) -> list[Path]:
         """Oldest first."""
-        return sorted(path for path in self.folder.glob("*") if path.name.isdigit())
+        return sorted(self.folder.glob("[0-9]" * _DIGITS))
 
     def commit(
         self, summary: dict[str, Any], parts: Mapping[str, State], replay: dict[str, Any]
@@ -85,7 +89,7 @@ class CheckpointStore:
             }
         )
         serial = max((int(path.name) for path in self.paths()), default=0) + 1
-        path = self.folder / f"{serial:08d}"
+        path = self.folder / f"{serial:0{_DIGITS}d}"
         with files.staged(path) as temporary:
             temporary.mkdir()
             for name, data in content.items():

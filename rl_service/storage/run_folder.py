@@ -32,6 +32,7 @@ class RunFolder:
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
         self._lock_file = self.path / ".lock"
         self._active_file = self.path / ".active"
+        self._failed_file = self.path / ".failed"
 
     def is_run(self) -> bool:
         return bool(self.checkpoints.paths())
@@ -70,9 +71,19 @@ class RunFolder:
             self._active_file.touch()
         else:
             self._active_file.unlink(missing_ok=True)
+        self._failed_file.unlink(missing_ok=True)
+
+    def mark_failed(self) -> None:
+        """For a failure that no checkpoint could record. A rename works on a full disk too."""
+        with contextlib.suppress(OSError):
+            self._active_file.replace(self._failed_file)
 
     def is_marked_active(self) -> bool:
-        return self._active_file.exists()
+        """Whether a writer is at work, or the last one left its work unfinished."""
+        return self._active_file.exists() or self.is_marked_failed()
+
+    def is_marked_failed(self) -> bool:
+        return self._failed_file.exists()
 
     def set_aside(self, path: Path) -> None:
         """Moves a file or folder into `damaged/`, never over something already there."""
@@ -83,6 +94,7 @@ class RunFolder:
             target = target.with_name(target.name + "+")
         files.make_folder(target.parent)
         path.rename(target)
+        files.sync(target.parent)
 
     def read_newest(self, read: Callable[[Checkpoint], Result]) -> Result:
         """Applies `read` to the newest checkpoint that verifies. Safe while the run trains."""

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import tensorflow as tf
+
 from rl_service.policies.actor import Actor
 from rl_service.policies.exportable import ExportableActor
 from rl_service.storage import files
@@ -26,6 +28,13 @@ class PolicyExports:
     def export(self, train_step: int, exploration_noise: float) -> None:
         if train_step == self._exported_step:
             return
+        try:
+            self._export(train_step, exploration_noise)
+        except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+            raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
+        self._exported_step = train_step
+
+    def _export(self, train_step: int, exploration_noise: float) -> None:
         if not self._exportable:
             self._exportable = ExportableActor(self._actor)
             self._savers = {
@@ -43,9 +52,8 @@ class PolicyExports:
             with files.staged(self._folder / name) as temporary:
                 self._write_saved_model(name, temporary, weights)
                 files.discard(self._folder / name)
-        for old in self._exported()[: -self._keep]:
+        for old in [path for path in self._exported() if path <= weights][: -self._keep]:
             files.discard(old)
-        self._exported_step = train_step
 
     def repair(self, train_step: int, exploration_noise: float) -> None:
         """Undoes exports that a killed run made after the checkpoint it now resumes from."""
@@ -55,10 +63,10 @@ class PolicyExports:
         ahead = [path for path in exported if int(path.name.removeprefix(_PREFIX)) > train_step]
         models = (self._folder / name for name in ("greedy_policy", "collect_policy"))
         if ahead or (exported and not all(path.is_dir() for path in models)):
-            for path in ahead:
-                files.discard(path)
             self._exported_step = None
             self.export(train_step, exploration_noise)
+            for path in ahead:  # last: after a kill, they show that the repair is not done
+                files.discard(path)
 
     def _exported(self) -> list[Path]:
         return sorted(self._checkpoints.glob(_PREFIX + "[0-9]" * 10))

@@ -1,11 +1,15 @@
 """Where a run stands, read without TensorFlow and without disturbing it."""
 
+import collections
 import contextlib
 import os
 from typing import Any
 
+from rl_service.episodes.files import read_chunks
 from rl_service.errors import DamageError
 from rl_service.replay.folder import StoredSteps
+from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
+from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
@@ -16,12 +20,20 @@ _AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd")
 def inspect_run(path: str | os.PathLike[str], verify: bool = False) -> dict[str, Any]:
     """Describes the newest good checkpoint. With `verify`, `damage` lists what is wrong in any."""
     run = RunFolder(path)
-    report = run.read_newest(lambda checkpoint: _report(run, checkpoint))
+    was_locked = run.is_locked()  # or a run that ends meanwhile would look killed
+    try:
+        report = run.read_newest(lambda checkpoint: _report(run, checkpoint, was_locked))
+    except DamageError:
+        if not verify:
+            raise
+        listing = "".join(f"\n  {problem}" for problem in _damage(run))
+        raise DamageError(f"No checkpoint in {run.path} verifies:{listing}") from None
     return report | ({"damage": _damage(run)} if verify else {})
 
 
 def describe_report(report: dict[str, Any]) -> str:
     config, replay, best = report["config"], report["replay"], report["best"]
+    held = f"{replay['num_frames']:,} of {replay['capacity']:,} steps"
     rows = {
         "State": report["state"],
         "Environment": config["env"],
@@ -29,7 +41,7 @@ def describe_report(report: dict[str, Any]) -> str:
         "Train step": "train_steps" in config
         and f"{report['train_step']:,} of {config['train_steps']:,}",
         "Environment steps": f"{report['env_steps']:,}",
-        "Replay": f"{replay['num_frames']:,} of {replay['capacity']:,} steps, on {replay['backend'] or 'disk'}",
+        "Replay": f"{held}, on {replay['backend'] or 'disk'}",
         "Checkpoints": "at train steps " + ", ".join(map(str, report["checkpoints"])),
         "Best evaluation": best
         and f"{best['mean_return']:,.1f} at train step {best['train_step']:,}",
@@ -40,7 +52,7 @@ def describe_report(report: dict[str, Any]) -> str:
     return "\n".join(f"{name:19}{value}" for name, value in rows.items() if value)
 
 
-def _report(run: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
+def _report(run: RunFolder, checkpoint: Checkpoint, was_locked: bool) -> dict[str, Any]:
     steps, parts = StoredSteps.of_checkpoint(run, checkpoint), checkpoint.parts
     train_steps = []
     for path in run.checkpoints.paths():
@@ -49,7 +61,7 @@ def _report(run: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
                 train_steps.append(read_summary(path)["train_step"])
     best = parts.get("best")
     return {
-        "state": _state(run, checkpoint),
+        "state": "running" if was_locked else _state(run, checkpoint),
         "train_step": checkpoint.train_step,
         "env_steps": checkpoint.summary["env_steps"],
         "checkpoints": train_steps or [checkpoint.train_step],
@@ -66,12 +78,19 @@ def _report(run: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
 def _state(run: RunFolder, checkpoint: Checkpoint) -> str:
     if run.is_locked():
         return "running"
+    if run.is_marked_failed():
+        return "failed"
     status = checkpoint.summary["status"]
     return "interrupted" if run.is_marked_active() or status == "running" else status
 
 
 def _damage(run: RunFolder) -> list[str]:
-    problems, checked = [], set()
+    return _checkpoint_damage(run) + _side_file_damage(run)
+
+
+def _checkpoint_damage(run: RunFolder) -> list[str]:
+    problems: list[str] = []
+    checked: set[str] = set()
     for path in run.checkpoints.paths():
         try:
             steps = StoredSteps.of_checkpoint(run, read_checkpoint(path))
@@ -82,4 +101,21 @@ def _damage(run: RunFolder) -> list[str]:
         if path.exists():  # or else the live run has pruned it, which is no damage
             problems += found
             checked.update(name for name, _ in new)
+    return problems
+
+
+def _side_file_damage(run: RunFolder) -> list[str]:
+    problems = []
+    try:
+        # A first commit comes before this copy, so only a clean stop vouches for it.
+        if (run.replay / FILE_NAME).exists() or not run.is_marked_active():
+            ReplayMetadata.read(run.replay)
+    except DamageError as error:
+        problems.append(f"{error} A resume writes it again.")
+    for path in sorted(run.episodes.glob("*.msgpack")):
+        try:
+            if not files.is_unfinished(path):
+                collections.deque(read_chunks(path), maxlen=0)
+        except DamageError as error:
+            problems.append(str(error))
     return problems

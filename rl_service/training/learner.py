@@ -31,6 +31,11 @@ class Learner:
         self._triggers = [trigger for trigger in triggers if trigger.interval]
         self._due: list[Trigger] = []
 
+    @property
+    def has_due(self) -> bool:
+        """Whether a trigger of this train step has yet to start."""
+        return bool(self._due)
+
     def update(self) -> None:
         self._model.update()
         step = self._model.train_step

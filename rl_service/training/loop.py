@@ -1,14 +1,18 @@
 """The training loop."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.config.train import TrainConfig
+from rl_service.policies.base import Moment
 from rl_service.policies.random import RandomPolicy
 from rl_service.replay.log import ReplayLog
 from rl_service.training.learner import Learner
-from rl_service.training.model import Model
+from rl_service.training.model import Diverged, Model
 from rl_service.training.status import StatusObserver
 
 
@@ -43,11 +47,12 @@ def run_loop(
             position.warmup_done += config.num_envs
             status.progress.advance(config.num_envs)
 
+    explore = functools.partial(_finite_actions, model)
     status.begin_phase("Training", config.train_steps, model.train_step)
     while model.train_step < config.train_steps:
         between_steps()
         if position.collected < config.collect_steps_per_iteration:
-            collector.collect(model.explore)
+            collector.collect(explore)
             position.collected += 1
             status.progress.advance(0)
             continue
@@ -57,3 +62,11 @@ def run_loop(
             position.collected = position.updated = 0
         status.progress.advance()
         learner.fire_due_triggers()
+
+
+def _finite_actions(model: Model, moments: Sequence[Moment]) -> np.ndarray:
+    """A ruined actor acts before any loss shows it, and no environment may be sent a NaN."""
+    actions = model.explore(moments)
+    if not np.isfinite(actions).all():
+        raise Diverged(f"The actor's action is not finite at train step {model.train_step:,}.")
+    return actions

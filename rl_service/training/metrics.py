@@ -26,7 +26,8 @@ class MetricsLog:
         self._run = run
         self._lines = AppendLog(run.metrics)
         self._events = AppendLog(run.tensorboard / _EVENTS_FILE)
-        self.load_state_dict(state or {"lines": 0, "events": 0})
+        # With no lengths to go by, whatever is there is kept.
+        self.load_state_dict(state or {"lines": self._whole_lines_length(), "events": 0})
 
     def write(self, record: dict[str, Any]) -> None:
         self._lines.append(json.dumps(record).encode() + b"\n")
@@ -39,13 +40,16 @@ class MetricsLog:
         lines_are_whole = self._lines.rewind(state["lines"])
         if not lines_are_whole:
             log.warning("%s is missing or cut short. Training goes on.", self._run.metrics)
-            self._lines.rewind(self._run.metrics.read_bytes().rfind(b"\n") + 1)
+            self._lines.rewind(self._whole_lines_length())
         if not (self._events.rewind(state["events"]) and state["events"] and lines_are_whole):
             self._rebuild_events()
 
     def close(self) -> None:
         self._lines.close()
         self._events.close()
+
+    def _whole_lines_length(self) -> int:
+        return self._run.metrics.read_bytes().rfind(b"\n") + 1
 
     def _rebuild_events(self) -> None:
         self._events.rewind(0)
@@ -54,7 +58,7 @@ class MetricsLog:
             for number, line in enumerate(lines, 1):
                 try:
                     self._events.append(_to_event(json.loads(line)))
-                except (ValueError, LookupError, TypeError):
+                except (ValueError, LookupError, TypeError, RecursionError):
                     log.warning("Line %d of %s is damaged.", number, self._run.metrics)
 
 

@@ -1,11 +1,13 @@
-"""Choosing the checkpoint to resume from. Reads only, so that a refusal leaves the run as it was."""
+"""Choosing the checkpoint to resume from. Only reads, so a refusal leaves the run as it was."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from rl_service.errors import DamageError, UsageError
+from rl_service.progress import Progress
 from rl_service.replay.folder import StoredSteps
+from rl_service.replay.log import ReplayLog
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
 from rl_service.storage.run_folder import RunFolder
@@ -65,6 +67,20 @@ def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint 
         )
     log.warning("Resuming without %s:\n%s", cost, listing)
     return ResumePoint(checkpoint, steps, remaining, damaged)
+
+
+def refill_replay(replay: ReplayLog, point: ResumePoint) -> int | None:
+    """Returns the number of steps left, if some that the run had collected are lost."""
+    saved = point.replay
+    with Progress("Refilling replay", min(saved.live_rows, replay.capacity)) as progress:
+        replay.restore(saved, progress.advance)
+    if saved.num_frames > replay.capacity:
+        kept, held = f"{replay.capacity:,}", f"{saved.num_frames:,}"
+        log.warning("Replay keeps the newest %s of its %s steps.", kept, held)
+    if not point.checkpoint.parts["config"]["save_replay"]:
+        log.warning("Replay was not saved (--nosave_replay), so there is a new warm-up.")
+        return 0
+    return saved.num_frames if saved.num_frames < point.steps.num_frames else None
 
 
 def _require_unused(run: RunFolder) -> None:

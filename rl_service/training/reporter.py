@@ -26,31 +26,24 @@ class Reporter(Observer):
         publish: Callable[[dict[str, Any]], None],
     ) -> None:
         self.best: State = {}  # the best evaluation so far, with the weights that earned it
-        self._config, self._model, self._env_steps, self._publish = (
-            config,
-            model,
-            env_steps,
-            publish,
-        )
+        self._config, self._model = config, model
+        self._env_steps, self._publish = env_steps, publish
         self._evaluation_envs: EnvGroup | None = None
-        self._last_log: tuple[float, int] | None = None
+        self.start_clock()
 
     def start_clock(self) -> None:
-        self._last_log = time.monotonic(), self._model.train_step
+        self._last_log = time.perf_counter(), self._model.train_step
 
     def on_episode(self, episode: EpisodeEvent) -> None:
         if not episode.interrupted:  # its return would be a false dip in the curve
             self._report("episode", {"return": episode.total_reward, "length": episode.length})
 
     def log_training(self) -> None:
-        timing, previous = {}, self._last_log
+        then, step = self._last_log
+        rate = (self._model.train_step - step) / (time.perf_counter() - then)
         self.start_clock()
-        if previous and self._last_log:
-            seconds, steps = (
-                now - then for now, then in zip(self._last_log, previous, strict=True)
-            )
-            timing["steps_per_second"] = round(steps / seconds, 2)
-        self._report("train", self._model.losses() | self._model.scheduled_values(), **timing)
+        figures = self._model.losses() | self._model.scheduled_values()
+        self._report("train", figures, steps_per_second=round(rate, 2))
 
     def evaluate(self, after_step: Callable[[], None]) -> None:
         """Greedy, in environments of its own, and on the same episodes every time."""

@@ -18,7 +18,8 @@ from rl_service.config.train import (
     stored_values,
 )
 from rl_service.envs.factory import EnvSpec
-from rl_service.errors import UsageError
+from rl_service.errors import DamageError, UsageError
+from rl_service.replay.metadata import ReplayMetadata
 from rl_service.signals import stoppable
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
@@ -44,70 +45,95 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
     """
     run = RunFolder(run_dir_of(config))
     with stoppable() as stop, contextlib.ExitStack() as resources:
-        # A new run's folder is made only once nothing is left to refuse.
-        if was_run := run.is_run():
-            resources.enter_context(run.locked())
-        point = find_resume_point(run, config.drop_damaged_replay)
-        config = _resolve(config, point)
+        point = _lock_and_find_resume_point(run, config, resources)
+        config = _resolve(config, run, point)
         if point and _is_complete(run, point, config):
-            log.info(
-                "%s is already at train step %s. Raise --train_steps to go on.",
-                run.path,
-                f"{point.checkpoint.train_step:,}",
-            )
-            env_steps = point.checkpoint.summary["env_steps"]
-            return _result(
-                run, point.checkpoint.train_step, env_steps, point.checkpoint.parts["best"]
-            )
+            return _report_complete(run, point)
 
         threads.prepare_tensorflow(config)
-        spec = EnvSpec(config.env, config.env_kwargs)
-        envs = EnvGroup(spec, Placement.of(config), config.env_restore)
-        resources.callback(envs.close)
+        envs = resources.enter_context(contextlib.closing(_open_envs(config)))
         if point and (differences := point.steps.spaces.differences(envs.spaces)):
             refuse_changes(differences)
 
+        # Imported only now, so that all of the above answers without waiting for TensorFlow.
         threads.configure_tensorflow(config)
         from rl_service.training.trainer import Trainer
         from rl_service.training.warm_start import plan_warm_start
 
         trainer = Trainer(config, run, envs, list(observers), stop, resources)
-        if point and was_run:
+        if point:
             trainer.resume(point)
         else:
             warm_start = plan_warm_start(config, envs.spaces, trainer.model)
-            resources.enter_context(run.locked())
-            if run.is_run():
-                raise UsageError(
-                    f"Another process has just run in {run.path}. Run again to resume."
-                )
+            _claim(run, resources)  # last, so that a refusal leaves no folder behind
             log.info("Starting %s: %s on %s.", run.path, config.agent.upper(), config.env)
             trainer.begin(warm_start)
         trainer.train()
-        return _result(
-            run, trainer.model.train_step, trainer.collector.env_steps, trainer.reporter.best
-        )
+        steps = trainer.model.train_step, trainer.collector.env_steps
+        return _result(run, *steps, trainer.reporter.best)
 
 
-def _resolve(config: TrainConfig, point: ResumePoint | None) -> TrainConfig:
+def _lock_and_find_resume_point(
+    run: RunFolder, config: TrainConfig, resources: contextlib.ExitStack
+) -> ResumePoint | None:
+    """A folder with no run in it is only looked at; `_claim` locks it later."""
+    if is_run := run.is_run():
+        resources.enter_context(run.locked())
+    point = find_resume_point(run, config.drop_damaged_replay)
+    return point if is_run else None
+
+
+def _claim(run: RunFolder, resources: contextlib.ExitStack) -> None:
+    resources.enter_context(run.locked())
+    if run.is_run():
+        raise UsageError(f"Another process has just run in {run.path}. Run again to resume.")
+    if run.config.exists() and not run.is_marked_active():  # the user's own, then
+        kept = run.config.rename(run.config.with_name("config.original.yaml"))
+        log.warning("The run writes its own %s, so yours is now %s.", run.config.name, kept)
+
+
+def _resolve(config: TrainConfig, run: RunFolder, point: ResumePoint | None) -> TrainConfig:
+    """The options that were given, over those that the run has stored, over the defaults."""
     if point:
-        given = given_values(config)
-        if not given.get("intra_op_threads"):  # 0 means "choose", and the run has chosen
+        stored, given = point.checkpoint.parts.get("config", {}), given_values(config)
+        if "agent" not in stored:
+            raise UsageError(
+                f"{run.path} is not a training run. Use another --run_dir, with "
+                f"--starter_buffer={run.path} to begin from its steps."
+            )
+        if not config.intra_op_threads:  # 0 means "choose", and the run has chosen
             given.pop("intra_op_threads", None)
-        config = merge_with_stored(TrainConfig, point.checkpoint.parts["config"], given)
+        config = merge_with_stored(TrainConfig, stored, given)
     check_consistent(config)
     return dataclasses.replace(config, intra_op_threads=threads.choose_intra_op_threads(config))
 
 
+def _open_envs(config: TrainConfig) -> EnvGroup:
+    spec = EnvSpec(config.env, config.env_kwargs)
+    return EnvGroup(spec, Placement.of(config), config.env_restore)
+
+
 def _is_complete(run: RunFolder, point: ResumePoint, config: TrainConfig) -> bool:
+    """Whether there is nothing to train, nothing to change and nothing to repair."""
+    derived = run.config, run.metrics, run.tensorboard, run.policies / "greedy_policy"
+    try:
+        ReplayMetadata.read(run.replay)
+    except DamageError:
+        return False
     return (
         point.checkpoint.summary["status"] == "finished"
         and point.checkpoint.parts["config"] == stored_values(config)
-        and not (point.damaged or run.is_marked_active())
-        and all(
-            path.exists() for path in (run.config, run.policies / "greedy_policy", run.tensorboard)
-        )
+        and not point.damaged
+        and not run.is_marked_active()
+        and all(path.exists() for path in derived)
     )
+
+
+def _report_complete(run: RunFolder, point: ResumePoint) -> TrainResult:
+    last = point.checkpoint
+    step = f"{last.train_step:,}"
+    log.info("%s is already at train step %s. Raise --train_steps to go on.", run.path, step)
+    return _result(run, last.train_step, last.summary["env_steps"], last.parts.get("best", {}))
 
 
 def _result(run: RunFolder, train_step: int, env_steps: int, best: State) -> TrainResult:

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rl_service.errors import DamageError, RunError
 from rl_service.replay.log import ReplayLog
+from rl_service.signals import StopRequest
 from rl_service.storage import files
 from rl_service.storage.checkpoints import read_replay
 from rl_service.storage.run_folder import RunFolder
@@ -18,7 +19,14 @@ log = logging.getLogger(__name__)
 
 
 class SaveFailed(RunError):
-    """The disk refused a checkpoint."""
+    """The disk refused a write."""
+
+    @classmethod
+    def of(cls, what: str, run: RunFolder, error: OSError) -> "SaveFailed":
+        return cls(
+            f"Could not {what} in {run.path}: {error.strerror or error}. The last checkpoint is "
+            "whole: mend that, and run the same command again."
+        )
 
 
 class Saver:
@@ -42,10 +50,7 @@ class Saver:
             metadata.publish(self._run.replay)
             self.tidy()
         except OSError as error:
-            raise SaveFailed(
-                f"Could not save a checkpoint in {self._run.path}: {error.strerror or error}. The "
-                "last one is whole: mend that, and run the same command again."
-            ) from error
+            raise SaveFailed.of("save a checkpoint", self._run, error) from error
         self._last_save = time.monotonic()
         size += self._replay.bytes_written - replay_bytes
         took = f"{self._last_save - started:.2f}"
@@ -72,6 +77,21 @@ class Saver:
                 listed = read_replay(checkpoint)
                 return [each[0] for each in [*listed["segments"], listed["pending"]] if each]
         return self._segments_of.get(checkpoint, [])
+
+
+@contextlib.contextmanager
+def writing(run: RunFolder, stop: StopRequest) -> Iterator[None]:
+    """Marks a locked run as in use, and explains a write that fails anywhere within."""
+    try:
+        sweep_leftovers(run)
+        run.mark_active(True)
+        yield
+    except (OSError, SaveFailed) as error:
+        stop.cancel()  # its exit status would promise a checkpoint
+        run.mark_failed()
+        if isinstance(error, SaveFailed):
+            raise
+        raise SaveFailed.of("write", run, error) from error
 
 
 def sweep_leftovers(run: RunFolder) -> None:

@@ -3,40 +3,39 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from rl_service.collection.collector import Collector
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Audience, Observer
-from rl_service.collection.recorder import EpisodeRecorder
-from rl_service.config.loading import dump_config
 from rl_service.config.train import TrainConfig, stored_values
-from rl_service.errors import RunError, Stopped
-from rl_service.progress import Progress
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import RunError, Stopped, UsageError
 from rl_service.replay.backend import open_backend
 from rl_service.replay.folder import empty_metadata
 from rl_service.replay.log import ReplayLog
 from rl_service.replay.transitions import TransitionPacker
 from rl_service.signals import StopRequest
-from rl_service.storage import files
 from rl_service.storage.checkpoints import read_checkpoint
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
 from rl_service.training.exports import PolicyExports
+from rl_service.training.journal import Journal
 from rl_service.training.learner import Learner, Trigger
 from rl_service.training.loop import Position, run_loop
-from rl_service.training.metrics import MetricsLog
 from rl_service.training.model import Diverged, Model
-from rl_service.training.recovery import ResumePoint
+from rl_service.training.recovery import ResumePoint, refill_replay
 from rl_service.training.reporter import Reporter
-from rl_service.training.saving import SaveFailed, Saver, sweep_leftovers
+from rl_service.training.saving import SaveFailed, Saver, writing
 from rl_service.training.status import StatusObserver
 from rl_service.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
+
+_EXPERIENCE = ("normalizer", "noise")  # the model's parts that follow collection, not updates
 
 
 class Trainer:
@@ -51,31 +50,25 @@ class Trainer:
         stop: StopRequest,
         resources: contextlib.ExitStack,
     ) -> None:
-        self._config, self._run, self._envs, self._guests = config, run, envs, observers
-        self._stop, self._resources = stop, resources
+        self._config, self._run, self._stop, self._resources = config, run, stop, resources
+        self.replay, self.model = _build_replay_and_model(config, run, envs.spaces, resources)
 
-        pack = TransitionPacker(envs.spaces, config.gamma)
-        item_spec = tf.TensorSpec([sum(pack.widths)], tf.float32)
-        backend = open_backend(config.replay_backend, item_spec, config.replay_capacity)
-        resources.callback(backend.table.close)
-        self.replay = ReplayLog(
-            run.replay,
-            envs.spaces.step_dtype,
-            empty_metadata(envs.spaces, config.replay_capacity, config.n_step, backend.name),
-            lambda windows: backend.table.add(pack(windows)),
-            persist=config.save_replay,
-        )
-        self.model = Model(config, envs.spaces, backend.table, pack.widths)
+        self._journal = Journal(run, config)
+        self._status = resources.enter_context(contextlib.closing(StatusObserver()))
         self.reporter = Reporter(
-            config, self.model, lambda: self.collector.env_steps, self._publish
+            config, self.model, lambda: self.collector.env_steps, lambda m: audience.metrics(m)
         )
-        self._status = StatusObserver()
         resources.callback(self.reporter.close)
-        resources.callback(self._status.close)
-        self._position = Position()
+        own = [self.reporter, self._status, *self._journal.observers]
+        audience = Audience(envs.spaces, own, observers)
+        self.collector: Collector = Collector(
+            envs, self.replay, audience, config.seed, self.model.observe
+        )
+
         self._exports = PolicyExports(run.policies, self.model.actor, config.keep_checkpoints)
         self._saver = Saver(run, self.replay, config.keep_checkpoints, config.checkpoint_seconds)
-        self._saved: dict[str, Any] | None = None
+        self._saved_as_finished = False
+        self._position = Position()
         self._learner = Learner(
             self.model,
             [
@@ -87,132 +80,107 @@ class Trainer:
         )
 
     def begin(self, warm_start: WarmStart) -> None:
-        self._open_files({})
+        self._open_run({})
         self._position.warmup_done = warm_start.apply(self.model, self.replay)
         self.save()  # so that from now on there is always a checkpoint to go back to
-        self._start_collecting(restore=False)
+        self._start_collecting(restore_episodes=False)
 
     def resume(self, point: ResumePoint) -> None:
-        parts, config = point.checkpoint.parts, self._config
-        for name in sorted(self.model.state_dict().keys() - parts.keys()):
+        config, parts = self._config, point.checkpoint.parts
+        self._load_learning(parts, point.checkpoint.train_step)
+        self._load_experience(point)
+        step, held = f"{self.model.train_step:,}", f"{self.replay.num_rows:,}"
+        log.info("Resuming %s at train step %s; replay holds %s.", self._run.path, step, held)
+
+        self._open_run(parts)
+        state = self._state()
+        absent = sorted(state.keys() - parts.keys() - {"recorder"})
+        for name in absent:
             log.warning("The checkpoint has no %s, so that part starts at its default.", name)
-        self.model.load_state_dict(parts, point.checkpoint.train_step)
-        self._position = Position(**parts["loop"])
-        self._learner.load_state_dict(parts["learner"])
-        self.reporter.best = parts.get("best", {})
-        self._refill_replay(point)
-        self._open_files(parts)
-        self.collector.load_state_dict(parts["collector"])
-        log.info(
-            "Resuming %s at train step %s, with %s steps in replay.",
-            self._run.path,
-            f"{self.model.train_step:,}",
-            f"{self.replay.num_rows:,}",
-        )
-        self._saver.to_set_aside = point.damaged
-        if point.damaged or parts["config"] != stored_values(config):
+        # A kill must lead back to the run as it now is, so any difference is committed at once.
+        differs = any(state.get(name) != parts.get(name) for name in ("config", *Journal.PARTS))
+        if point.damaged or absent or differs:
+            self._saver.to_set_aside = point.damaged
             self.save()
         else:
             point.replay.publish(self._run.replay)
             self._saver.tidy()
-        self._exports.repair(self.model.train_step, self._exploration_noise())
-        stored = parts["config"]
-        self._start_collecting(
-            (stored["env"], stored["env_kwargs"]) == (config.env, config.env_kwargs)
-        )
+        self._repair_exports()
+        was = parts["config"]
+        self._start_collecting((was["env"], was["env_kwargs"]) == (config.env, config.env_kwargs))
 
     def train(self) -> None:
         """Whatever ends the loop, what is good is saved before the exception goes on."""
         self._stop.defer()
         self.reporter.start_clock()
-        try:
-            pieces = self.collector, self.replay, self.model, self._learner, self._status
-            run_loop(self._config, self._position, *pieces, self._between_steps)
+        with self._recovering_from_divergence(), self._saving_on_failure():
+            try:
+                pieces = self.collector, self.replay, self.model, self._learner, self._status
+                run_loop(self._config, self._position, *pieces, self._between_steps)
+            except Stopped:
+                self._finish("stopped")
+                raise
             self._finish("finished")
-        except Stopped:
-            self._finish("stopped")
-            raise
-        except Diverged as error:
-            self._roll_back_weights()
-            self._finish("failed")
-            raise RunError(
-                f"{error} Every collected step is saved, with the weights of train step "
-                f"{self.model.train_step:,}. Run again to resume; --allow_config_change with a "
-                "lower --learning_rate or --reward_scale may help."
-            ) from None
-        except SaveFailed:
-            raise
-        except RunError as error:
-            self._finish("failed")
-            raise RunError(f"{error} The run is saved: run the same command to resume.") from error
 
     def save(self, status: str = "running") -> None:
-        if status == "running" and self.model.train_step >= self._config.train_steps:
+        if status == "running" and self._is_done():
             status = "finished"
+        if status == "finished" and self._saved_as_finished:
+            return
         clock = {"train_step": self.model.train_step, "env_steps": self.collector.env_steps}
-        summary = {**clock, "status": status}
-        if summary != self._saved or status != "finished":
-            self._saver.save(summary, self._state)
-            self._saved = summary
+        self._saver.save({**clock, "status": status}, self._state)
+        self._saved_as_finished = status == "finished"
+
+    # State
 
     def _state(self) -> dict[str, State]:
-        parts = {
+        return {
             **self.model.state_dict(),
+            **self._journal.state_dict(),
             "config": stored_values(self._config),
             "loop": dataclasses.asdict(self._position),
             "learner": self._learner.state_dict(),
             "collector": self.collector.state_dict(),
-            "metrics": self._metrics.state_dict(),
             "best": self.reporter.best,
         }
-        if self._recorder:
-            parts["recorder"] = {"file": self._recorder.path.name, "length": self._recorder.sync()}
-        return parts
 
-    def _open_files(self, parts: dict[str, State]) -> None:
-        run, config = self._run, self._config
-        sweep_leftovers(run)
-        run.mark_active(True)
-        files.write_atomically(run.config, dump_config(config).encode())
-        self._metrics = MetricsLog(run, parts.get("metrics"))
-        self._resources.callback(self._metrics.close)
-        own: list[Observer] = [self.reporter, self._status]
-        self._recorder = None
-        if config.record_episodes:
-            self._recorder = open_recorder(run, parts)
-            self._resources.callback(self._recorder.close)
-            own.append(self._recorder)
-        self._audience = Audience(self._envs.spaces, own, self._guests)
-        self.collector = Collector(
-            self._envs, self.replay, self._audience, config.seed, self.model.observe
-        )
+    def _load_learning(self, parts: Mapping[str, State], train_step: int) -> None:
+        self.model.load_state_dict(parts, train_step)
+        self._learner.load_state_dict(parts.get("learner", {"due": []}))
+        self.reporter.best = parts.get("best", {})
 
-    def _refill_replay(self, point: ResumePoint) -> None:
-        saved, capacity = point.replay, self._config.replay_capacity
-        with Progress("Refilling replay", min(saved.live_rows, capacity)) as progress:
-            self.replay.restore(saved, progress.advance)
-        if saved.num_frames > capacity:
-            log.warning(
-                "Replay keeps the newest %s of its %s steps.",
-                f"{capacity:,}",
-                f"{saved.num_frames:,}",
-            )
-        if not point.checkpoint.parts["config"]["save_replay"]:
-            log.warning("Replay was not saved (--nosave_replay), so there is a new warm-up.")
-            self._position.warmup_done = 0
-        elif saved.num_frames < point.steps.num_frames:
-            self._position.warmup_done = min(self._position.warmup_done, saved.num_frames)
+    def _load_experience(self, point: ResumePoint) -> None:
+        parts = point.checkpoint.parts
+        self._position = Position(**parts.get("loop", {}))
+        if (steps_left := refill_replay(self.replay, point)) is not None:
+            self._position.warmup_done = min(self._position.warmup_done, steps_left)
         if not self._config.collect_steps_per_iteration and not self.replay.num_items:
-            raise RunError("This offline run has no replay left. Start another from its buffer.")
+            raise UsageError(
+                f"{self._run.path} holds no replay to train on offline. Resume it online, or "
+                "start another run from a --starter_buffer."
+            )
+        if "collector" in parts:
+            self.collector.load_state_dict(parts["collector"])
+        else:
+            self.collector.env_steps = point.checkpoint.summary["env_steps"]
+            self.replay.truncate_all()
 
-    def _start_collecting(self, restore: bool) -> None:
+    def _open_run(self, parts: Mapping[str, State]) -> None:
+        """The first write: nothing is refused after this."""
+        self._resources.enter_context(writing(self._run, self._stop))
+        self._resources.callback(self._journal.close)
+        self._journal.open(parts, self.collector.env_steps)
+
+    def _start_collecting(self, restore_episodes: bool) -> None:
         config = self._config
         if config.collect_steps_per_iteration and self.model.train_step < config.train_steps:
-            try:
-                self.collector.start(restore)
-            except RunError:
-                self._finish("failed")  # so that the next try meets another episode
-                raise
+            with self._saving_on_failure():  # so that the next try meets another episode
+                self.collector.start(restore_episodes)
+
+    def _is_done(self) -> bool:
+        return self.model.train_step >= self._config.train_steps and not self._learner.has_due
+
+    # What the loop and the triggers call
 
     def _between_steps(self) -> None:
         self._stop.raise_if_requested()
@@ -220,28 +188,32 @@ class Trainer:
             self.save()
 
     def _evaluate(self) -> None:
-        self.reporter.evaluate(self._stop.raise_if_requested)
+        def after_step() -> None:
+            self._stop.raise_if_requested()
+            self._status.note_evaluation_step()
+
+        self._require_finite_actor()
+        try:
+            self.reporter.evaluate(after_step)
+        except RunError:
+            self._stop.raise_if_requested()  # the signal ended the simulator too
+            raise
 
     def _export(self) -> None:
-        self._exports.export(self.model.train_step, self._exploration_noise())
+        self._require_finite_actor()
+        step = self.model.train_step
+        self._exports.export(step, self._config.exploration_noise.value(step))
 
-    def _exploration_noise(self) -> float:
-        return self._config.exploration_noise.value(self.model.train_step)
+    def _repair_exports(self) -> None:
+        step = self.model.train_step
+        self._exports.repair(step, self._config.exploration_noise.value(step))
 
-    def _publish(self, record: dict[str, Any]) -> None:
-        self._metrics.write(record)
-        self._audience.metrics(record)
+    def _require_finite_actor(self) -> None:
+        # A loss is computed before its step, so it shows a ruined network one update late.
+        if not np.isfinite(self.model.actor.weights).all():
+            raise Diverged(f"The actor is not finite at train step {self.model.train_step:,}.")
 
-    def _roll_back_weights(self) -> None:
-        """Goes back to the last checkpoint in all but the experience, which is the costly part."""
-        last = read_checkpoint(self._run.checkpoints.paths()[-1])
-        kept = {
-            name: part for name, part in last.parts.items() if name not in ("normalizer", "noise")
-        }
-        self.model.load_state_dict(kept, last.train_step)
-        self._learner.load_state_dict(last.parts["learner"])
-        self._metrics.load_state_dict(last.parts["metrics"])
-        self.reporter.best = last.parts["best"]
+    # The ways to end
 
     def _finish(self, status: str) -> None:
         self._status.close()
@@ -250,9 +222,48 @@ class Trainer:
             self._export()
         self._run.mark_active(False)
 
+    @contextlib.contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (Diverged, SaveFailed):
+            raise
+        except RunError as error:
+            self._finish("failed" if self._stop.signal_number is None else "stopped")
+            raise RunError(f"{error} The run is saved: run the same command to resume.") from error
 
-def open_recorder(run: RunFolder, parts: dict[str, State]) -> EpisodeRecorder:
-    """Each stretch of recording has its own file, named by the environment step it began at."""
-    begun = parts["collector"]["env_steps"] if parts else 0
-    state = parts.get("recorder", {"file": f"from-step-{begun:010d}.msgpack", "length": 0})
-    return EpisodeRecorder(run.episodes / state["file"].rpartition("/")[2], state["length"])
+    @contextlib.contextmanager
+    def _recovering_from_divergence(self) -> Iterator[None]:
+        """Goes back to the last checkpoint in all but the experience, which is the costly part."""
+        try:
+            yield
+        except Diverged as error:
+            last = read_checkpoint(self._run.checkpoints.paths()[-1])
+            learning = {name: part for name, part in last.parts.items() if name not in _EXPERIENCE}
+            self._load_learning(learning, last.train_step)
+            self._journal.rewind_metrics(last.parts)
+            self._repair_exports()
+            self._finish("failed")
+            raise RunError(
+                f"{error} Every collected step is saved, with the weights of train step "
+                f"{last.train_step:,}. Run again to resume; --allow_config_change with a lower "
+                "--learning_rate or --reward_scale may help."
+            ) from None
+
+
+def _build_replay_and_model(
+    config: TrainConfig, run: RunFolder, spaces: Spaces, resources: contextlib.ExitStack
+) -> tuple[ReplayLog, Model]:
+    """The log fills the backend's table, and the model samples it."""
+    pack = TransitionPacker(spaces, config.gamma)
+    item_spec = tf.TensorSpec([sum(pack.widths)], tf.float32)
+    backend = open_backend(config.replay_backend, item_spec, config.replay_capacity)
+    resources.callback(backend.table.close)
+    replay = ReplayLog(
+        run.replay,
+        spaces.step_dtype,
+        empty_metadata(spaces, config.replay_capacity, config.n_step, backend.name),
+        lambda windows: backend.table.add(pack(windows)),
+        persist=config.save_replay,
+    )
+    return replay, Model(config, spaces, backend.table, pack.widths)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rl_service.config.train import TrainConfig
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import UsageError
+from rl_service.errors import DamageError, UsageError
 from rl_service.progress import Progress
 from rl_service.replay.folder import StoredSteps, open_steps
 from rl_service.replay.log import ReplayLog
@@ -56,6 +56,8 @@ def plan_warm_start(config: TrainConfig, spaces: Spaces, model: Model) -> WarmSt
         steps = stored if "replay" in config.init_parts else steps
     if steps:
         _require_same_spaces(str(steps.folder), steps.spaces, spaces)
+        for problem in steps.segments.damage(steps.metadata.all_segments).values():
+            raise DamageError(f"{problem} Restore it from a copy, or make the buffer again.")
     if config.collect_steps_per_iteration == 0 and not (steps and steps.num_frames):
         raise UsageError(
             "collect_steps_per_iteration=0 trains offline, so it needs steps. Add --starter_buffer."
