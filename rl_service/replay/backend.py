@@ -9,8 +9,9 @@ import numpy as np
 import psutil
 
 from rl_service.config.train import check_backend_name
-from rl_service.errors import UsageError, describe
+from rl_service.errors import RunError, UsageError, describe
 from rl_service.plugins import load_callable
+from rl_service.replay.loopback import require_loopback_binding
 from rl_service.storage.files import format_size
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class ReplayBackend(Protocol):
     """
 
     def add(self, items: np.ndarray) -> None:
-        """Appends items, oldest first, and evicts the oldest beyond the capacity."""
+        """Appends items, oldest first, and evicts those beyond the capacity. May keep the array."""
 
     def sample(self, batch_size: int, seed: int) -> np.ndarray:
         """Draws uniformly, with replacement. Never called on an empty table."""
@@ -50,49 +51,75 @@ class OpenBackend:
     table: ReplayBackend
 
 
+def backend_name(choice: str | type) -> str:
+    if isinstance(choice, str):
+        check_backend_name(choice)
+        return choice
+    if not isinstance(choice, type):
+        raise UsageError(f"The backend must be a name or a class, not an instance: {choice!r}.")
+    return f"{choice.__module__}:{choice.__qualname__}"
+
+
 def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) -> OpenBackend:
     """Builds the chosen table, and logs which it is, why, and what a resume guarantees."""
-    name = choice if isinstance(choice, str) else f"{choice.__module__}:{choice.__qualname__}"
-    check_backend_name(name)
-    reason, table = "as asked", None
-    if name in ("auto", "reverb"):
+    name, reason = backend_name(choice), "as asked"
+    if name == "auto":
         try:
-            module = importlib.import_module("rl_service.replay.reverb_backend")
-            module.require_loopback_binding()
-        except Exception as error:
-            missing = isinstance(error, ModuleNotFoundError) and error.name == "reverb"
-            problem = "is not installed" if missing else f"does not load ({describe(error)})"
-            if name == "reverb":
-                raise UsageError(
-                    f"Reverb {problem}. On Linux x86-64, install it with pip install '.[reverb]'; "
-                    "elsewhere use --replay_backend=tf_uniform."
-                ) from None
-            name, reason = "tf_uniform", f"Reverb {problem}"
-        else:
-            name, reason = "reverb", "Reverb loads" if name == "auto" else reason
-            table = _build(module.ReverbBackend, item_spec, capacity)
-    if name == "tf_uniform":
-        from rl_service.replay.tf_uniform_backend import TFUniformBackend
-
-        table = _build(TFUniformBackend, item_spec, capacity)
-    if table is None:
-        table = _plug_in(
-            name, load_callable(name) if isinstance(choice, str) else choice, item_spec, capacity
-        )
+            name, reason, table = "reverb", "Reverb loads", _reverb(item_spec, capacity)
+        except _NoReverb as problem:
+            name, reason, table = "tf_uniform", str(problem), _tf_uniform(item_spec, capacity)
+    elif name == "reverb":
+        try:
+            table = _reverb(item_spec, capacity)
+        except _NoReverb as problem:
+            raise UsageError(
+                f"{problem}. On Linux x86-64, install it with pip install '.[reverb]'; "
+                "elsewhere use --replay_backend=tf_uniform."
+            ) from None
+    elif name == "tf_uniform":
+        table = _tf_uniform(item_spec, capacity)
+    else:
+        kind = load_callable(choice) if isinstance(choice, str) else choice
+        table = _plug_in(name, kind, item_spec, capacity)
     guarantee = _EXACT if getattr(table, "exact", False) else _STATISTICAL
     log.info("Replay backend: %s (%s); %s.", name, reason, guarantee)
     return OpenBackend(name, table)
 
 
-def _build(kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
+class _NoReverb(Exception):
+    """Says why Reverb cannot be used here."""
+
+
+def _reverb(item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
+    try:
+        module = importlib.import_module("rl_service.replay.reverb_backend")
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "reverb":
+            raise _NoReverb("Reverb is not installed") from None
+        raise _NoReverb(f"Reverb does not load ({describe(error)})") from None
+    _require_memory(module.ReverbBackend, item_spec, capacity)
+    try:
+        require_loopback_binding()
+        return module.ReverbBackend(item_spec, capacity)
+    except (OSError, RunError) as error:
+        raise _NoReverb(f"Reverb does not start ({describe(error.__cause__ or error)})") from None
+
+
+def _tf_uniform(item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
+    from rl_service.replay.tf_uniform_backend import TFUniformBackend
+
+    _require_memory(TFUniformBackend, item_spec, capacity)
+    return TFUniformBackend(item_spec, capacity)
+
+
+def _require_memory(kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> None:
     item_bytes = item_spec.shape.num_elements() * item_spec.dtype.size + kind.overhead_bytes
     if item_bytes * capacity > (memory := _memory_limit()):
         raise UsageError(
             f"A replay capacity of {capacity:,} needs about {format_size(item_bytes * capacity)} "
-            f"of memory, and this machine has {format_size(memory)}. Lower --replay_capacity to "
-            f"well under {memory // item_bytes:,}."
+            f"of memory, and this machine has {format_size(memory)}. Lower the capacity "
+            f"(--replay_capacity) to well under {memory // item_bytes:,}."
         )
-    return kind(item_spec, capacity)
 
 
 def _plug_in(name: str, kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:

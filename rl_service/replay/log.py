@@ -31,12 +31,8 @@ class ReplayLog:
         self.segments = SegmentFolder(folder, dtype)
         self.capacity = empty.capacity
         self.bytes_written = 0
-        self._dtype, self._empty, self._on_windows, self._persist = (
-            dtype,
-            empty,
-            on_windows,
-            persist,
-        )
+        self._dtype, self._empty = dtype, empty
+        self._on_windows, self._persist = on_windows, persist
         self._window = max(empty.sequence_length - 1, 1)
         self._buffer = np.empty((self.segments.rows_a_segment, dtype.itemsize), np.uint8)
         self.clear()

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import os
 import socket
+from typing import Any
 
 import psutil
 
@@ -28,7 +29,7 @@ def confine_to_loopback(port: int) -> None:
                 copy.shutdown(socket.SHUT_RDWR)
 
 
-def _sockets_on(port: int) -> list:
+def _sockets_on(port: int) -> list[Any]:
     return [each for each in psutil.Process().net_connections("tcp") if each.laddr.port == port]
 
 

@@ -1,57 +1,30 @@
 """Durable replay for anyone's own TF-Agents loop."""
 
-import dataclasses
+import contextlib
+import itertools
 import logging
 import os
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 from tf_agents.trajectories.time_step import StepType
 
-from rl_service.errors import RunError, UsageError
-from rl_service.progress import Progress
-from rl_service.replay import rows as row_arrays
-from rl_service.replay import trajectories
-from rl_service.replay.backend import open_backend
-from rl_service.replay.log import ReplayLog
-from rl_service.replay.metadata import FILE_NAME, FORMAT_VERSION, ReplayMetadata
+from rl_service.errors import DamageError, RunError, UsageError
+from rl_service.replay import tf_bridge
+from rl_service.replay.backend import backend_name
+from rl_service.replay.metadata import FORMAT_VERSION, ReplayMetadata
 from rl_service.replay.nested import NestedCodec
-from rl_service.seeds import derive_seed
+from rl_service.replay.own_folder import OwnFolder
+from rl_service.replay.record_store import RecordStore
+from rl_service.replay.tf_bridge import Buffer, Observe
+from rl_service.replay.trajectories import require_trajectory_fields, row_dtype
 from rl_service.storage import files
 
 log = logging.getLogger(__name__)
-
-
-class SampleInfo(NamedTuple):
-    probabilities: tf.Tensor
-
-
-class Buffer:
-    """The reading side of a manager, in the shape that TF-Agents code expects of a buffer."""
-
-    def __init__(self, manager: "ReplayBufferManager") -> None:
-        self._manager = manager
-
-    def as_dataset(
-        self,
-        sample_batch_size: int | None = None,
-        num_steps: int | None = None,
-        num_parallel_calls: int | None = None,
-    ) -> tf.data.Dataset:
-        """`num_parallel_calls` is accepted and unused: batches are drawn in order, to repeat."""
-        dataset = self._manager.get_dataset(sample_batch_size or 1, num_steps)
-        return dataset if sample_batch_size else dataset.unbatch()
-
-    def num_frames(self) -> int:
-        return self._manager.num_frames()
-
-
-Observer = Callable[[Any], None]
 
 
 class ReplayBufferManager:
@@ -60,6 +33,8 @@ class ReplayBufferManager:
     A `Trajectory` spec gives windows of `sequence_length` steps that never cross an episode's end.
     Any other nested spec needs `sequence_length=1`. `capacity=None` takes the saved capacity.
     `backend` is "auto", "reverb", "tf_uniform", "module:Class" or a `ReplayBackend` class.
+
+    The constructor opens nothing. The first use loads the saved buffer, if there is one.
     """
 
     def __init__(
@@ -72,28 +47,29 @@ class ReplayBufferManager:
         *,
         seed: int = 0,
     ) -> None:
-        self._folder, self._seed = Path(checkpoint_dir).expanduser(), seed
+        self._folder, self._codec = OwnFolder(checkpoint_dir), NestedCodec(data_spec)
         self._is_trajectory = isinstance(data_spec, Trajectory)
-        if sequence_length < 1 or (sequence_length > 1 and not self._is_trajectory):
-            raise UsageError(
-                f"sequence_length is {sequence_length}. It must be at least 1, and exactly 1 for "
-                "a data_spec that is not a Trajectory."
-            )
+        if self._is_trajectory:
+            require_trajectory_fields(self._codec.dtype)
         if capacity is None:
-            capacity = self._read_saved().capacity
-        if capacity < 1:
-            raise UsageError(f"capacity is {capacity}, but must be at least 1.")
-        self._codec = NestedCodec(data_spec)
+            capacity = self._folder.read().capacity
         self._empty = ReplayMetadata(
-            backend=None,
-            capacity=int(capacity),
-            sequence_length=sequence_length,
+            backend=backend_name(backend),
+            capacity=_count("capacity", capacity),
+            sequence_length=_count("sequence_length", sequence_length),
             data_spec={"kind": "nested", "leaves": self._codec.describe()},
         )
-        self._backend_choice = backend
-        self._lock = threading.RLock()  # tf.data samples from threads of its own
-        self._is_open = self._has_observed = self._must_break_off = False
-        self._batches_drawn = 0
+        if sequence_length > 1 and not self._is_trajectory:
+            raise UsageError("data_spec is not a Trajectory, so it needs sequence_length=1.")
+        self._backend, self._seed = backend, seed
+        self._handles = (
+            Buffer(self.get_dataset, self.num_frames),
+            tf_bridge.make_observer(self._codec, self._add),
+        )
+        self._lock = threading.RLock()  # tf.data and graphs call in from threads of their own
+        self._store: RecordStore | None = None
+        self._is_closed = self._was_replaced = False
+        self._newest_observed: np.ndarray | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -101,206 +77,157 @@ class ReplayBufferManager:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def create_replay_buffer(self) -> tuple[Buffer, Observer]:
+    def create_replay_buffer(self) -> tuple[Buffer, Observe]:
         """An empty buffer and its observer. Refuses to stand in for a saved one."""
-        if self._is_saved():
+        if self._folder.is_saved():
             raise UsageError(
-                f"{self._folder} already holds a saved buffer. Call load_replay_buffer(), or use "
-                "another checkpoint_dir."
+                f"{self._folder.path} already holds a saved buffer. Call load_replay_buffer(), or "
+                "use another checkpoint_dir."
             )
+        self._folder.warn_of_orphans()
         self.clear()
-        return Buffer(self), self._observe
+        return self._handles
 
-    def load_replay_buffer(self) -> tuple[Buffer, Observer]:
+    def load_replay_buffer(self) -> tuple[Buffer, Observe]:
         """The saved buffer and its observer."""
         self.load_checkpoint()
-        return Buffer(self), self._observe
+        return self._handles
 
-    def get_replay_buffer_and_observer(self) -> tuple[Buffer, Observer]:
+    def get_replay_buffer_and_observer(self) -> tuple[Buffer, Observe]:
         """The buffer in use; else the saved one, if there is one; else a new one."""
-        self._ensure_ready()
-        return Buffer(self), self._observe
+        with self._lock:
+            if self._store:
+                return self._handles
+            if self._folder.is_saved():
+                return self.load_replay_buffer()
+            return self.create_replay_buffer()
 
     def get_dataset(self, batch_size: int = 64, num_steps: int | None = None) -> tf.data.Dataset:
         """Endless `(batch, info)` pairs, shaped [batch, time, ...], or [batch, ...] at length 1."""
-        length = self._empty.sequence_length
+        size, length = _count("batch_size", batch_size), self._empty.sequence_length
         if num_steps not in (None, length):
-            raise UsageError(f"num_steps is {num_steps}, but this buffer's windows hold {length}.")
-        self._ensure_ready()
-        outer = [batch_size, length] if length > 1 or num_steps else [batch_size]
-        specs = self._codec.leaf_specs
+            raise UsageError(f"num_steps is {num_steps}, but sequence_length is {length}.")
 
-        def draw(_: tf.Tensor) -> tuple[Any, SampleInfo]:
-            dtypes = [*(spec.dtype for spec in specs), tf.float32]
-            *leaves, probability = tf.numpy_function(self._sample, [batch_size], dtypes)
-            shaped = [tf.reshape(x, [*outer, *s.shape]) for x, s in zip(leaves, specs, strict=True)]
-            return self._codec.nest(shaped), SampleInfo(tf.fill([batch_size], probability))
+        def sample() -> tuple[np.ndarray, float]:
+            with self._in_use() as store:
+                return store.sample(size), 1 / store.log.num_items
 
-        return tf.data.Dataset.from_tensors(0).repeat().map(draw)
+        with self._in_use():  # so that a failure to load shows here, and not inside TensorFlow
+            outer_shape = [size, length] if length > 1 or num_steps else [size]
+            return tf_bridge.make_dataset(self._codec, sample, outer_shape)
 
     def num_frames(self) -> int:
         """The environment steps held. Boundary steps do not count."""
-        with self._lock:
-            if not self._is_open:
-                return 0
-            return min(self._log.num_rows + len(self._pairer.held), self._empty.capacity)
+        with self._in_use() as store:
+            return store.num_frames
 
     def save_checkpoint(self) -> None:
         """Writes the new rows, and commits by replacing the metadata file."""
-        with self._lock:
-            self._ensure_ready()
-            saved = dataclasses.replace(
-                self._log.seal(), held_back=len(self._pairer.held), owner=self._counters()
-            )
-            saved.publish(self._folder)
-            self._has_observed = False
-            for stray in self._log.segments.others_than(name for name, _ in saved.all_segments):
-                stray.unlink()
-            files.sweep_unfinished(self._folder)
+        with self._in_use() as store:
+            self._folder.commit(store.seal(), store.log.segments)
 
     def load_checkpoint(self) -> None:
         """Replaces what is held with what was saved. A damaged file raises, and is named."""
         with self._lock:
-            saved = self._read_saved()
-            self._require_same_layout(vars(saved), str(self._folder))
-            was_open = self._is_open
-            self.clear()
-            try:
-                kept = min(saved.live_rows, self._empty.capacity)
-                with Progress("Refilling replay", kept) as progress:
-                    self._log.restore(saved, progress.advance)
-            except BaseException:
-                # Never carry on with part of a buffer, which the next save would make permanent.
-                self.clear() if was_open else self.close()
-                raise
-            self._load_counters(saved.owner)
-            if saved.num_frames > self._empty.capacity:
-                log.warning("Kept the newest %d of %d steps.", kept, saved.num_frames)
+            saved = self._folder.read()
+            self._require_same_layout(vars(saved), str(self._folder.path))
+            if self._store:  # what it holds is given up only for something whole
+                for problem in self._store.log.segments.damage(saved.all_segments).values():
+                    raise DamageError(problem)
+            with self._replacing() as store:
+                store.restore(saved)
+            if saved.num_frames > store.num_frames:
+                kept, offered = f"{store.num_frames:,}", f"{saved.num_frames:,}"
+                log.warning("Replay keeps the newest %s of its %s steps.", kept, offered)
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows and the counters, as arrays and plain values in memory."""
-        with self._lock:
-            self._ensure_ready()
-            rows = row_arrays.concatenate(list(self._log.chunks()), self._row_dtype)
-            self._has_observed = False
+        with self._in_use() as store:
             return {
                 "format_version": FORMAT_VERSION,
-                "data_spec": self._empty.data_spec,
+                "data_spec": {"kind": "nested", "leaves": self._codec.describe()},
                 "sequence_length": self._empty.sequence_length,
-                "rows": row_arrays.as_bytes(rows),
-                "next_episode": self._log.next_episode,
-                **self._counters(),
+                **store.state_dict(),
             }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        with self._lock:
-            files.require_version(state.get("format_version"), FORMAT_VERSION, "The state")
-            self._require_same_layout(state, "The state")
-            self.clear()
-            self._log.append(row_arrays.from_bytes(np.array(state["rows"]), self._row_dtype))
-            self._log.next_episode = state["next_episode"]
-            self._load_counters(state)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replaces what is held. The state may come from another capacity or backend."""
+        files.require_version(state.get("format_version"), FORMAT_VERSION, "The state")
+        if absent := {"data_spec", "sequence_length", *RecordStore.STATE_KEYS} - state.keys():
+            raise DamageError(f"The state has no {', '.join(sorted(absent))}.")
+        self._require_same_layout(state, "The state")
+        rows = np.asarray(state["rows"])
+        width = row_dtype(self._codec.dtype, paired=self._empty.sequence_length > 1).itemsize
+        if rows.dtype != np.uint8 or rows.shape[1:] != (width,):
+            raise DamageError(f"The state's rows are not the {width} bytes wide that were saved.")
+        with self._replacing() as store:
+            store.load_state_dict(state)
 
     def clear(self) -> None:
         """Empties the buffer. What was saved stays on disk until the next save."""
-        with self._lock:
-            if not self._is_open:
-                self._open()
-            self._table.clear()
-            self._log.clear()
-            self._pairer.held.clear()
+        with self._replacing() as store:
+            store.clear()
 
     def close(self) -> None:
-        """Stops the backend, without saving."""
+        """Stops the backend, without saving. Creating or loading a buffer opens it again."""
         with self._lock:
-            if self._is_open:
-                self._is_open = False
-                self._table.close()
+            store, self._store, self._is_closed = self._store, None, True
+            if store:
+                store.close()
 
-    @property
-    def _row_dtype(self) -> np.dtype:
-        return trajectories.row_dtype(self._codec.dtype, paired=self._empty.sequence_length > 1)
-
-    def _open(self) -> None:
-        item_spec = tf.TensorSpec(
-            [self._codec.dtype.itemsize * self._empty.sequence_length], tf.uint8
-        )
-        backend = open_backend(self._backend_choice, item_spec, self._empty.capacity)
-        self._table = table = backend.table
-        self._log = ReplayLog(
-            self._folder,
-            self._row_dtype,
-            dataclasses.replace(self._empty, backend=backend.name),
-            lambda windows: table.add(trajectories.to_sequences(windows)),
-        )
-        self._pairer = trajectories.StepPairer(self._codec.dtype, self._log)
-        self._is_open = True
-
-    def _ensure_ready(self) -> None:
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[RecordStore]:
         with self._lock:
-            if not self._is_open:
-                self.load_checkpoint() if self._is_saved() else self._open()
+            if self._is_closed:
+                raise RunError(
+                    "This ReplayBufferManager is closed, by close() or by a load that failed."
+                )
+            self.get_replay_buffer_and_observer()
+            assert self._store
+            yield self._store
 
-    def _is_saved(self) -> bool:
-        return (self._folder / FILE_NAME).exists()
-
-    def _read_saved(self) -> ReplayMetadata:
-        if not self._is_saved():
-            raise UsageError(
-                f"Nothing is saved in {self._folder}. Give a capacity and call "
-                "get_replay_buffer_and_observer(), which starts empty if it must."
+    @contextlib.contextmanager
+    def _replacing(self) -> Iterator[RecordStore]:
+        """A failure closes the manager, or the next save would make half a buffer permanent."""
+        with self._lock:
+            self._store = self._store or RecordStore(
+                self._folder.path, self._codec.dtype, self._empty, self._backend, self._seed
             )
-        return ReplayMetadata.read(self._folder)
+            try:
+                self._folder.take_over()
+                yield self._store
+            except BaseException:
+                self.close()
+                raise
+            self._is_closed, self._was_replaced = False, True
 
-    def _require_same_layout(self, saved: dict[str, Any], source: str) -> None:
-        for name in ("data_spec", "sequence_length"):
-            if saved[name] != (ours := getattr(self._empty, name)):
-                raise UsageError(f"{source} has {name} {saved[name]}, but this manager has {ours}.")
+    def _add(self, records: np.ndarray) -> None:
+        if self._is_trajectory and self._empty.sequence_length == 1:
+            records = records[records["step_type"] != StepType.LAST]
+        with self._in_use() as store:
+            if self._was_replaced and self._newest_observed is not None:
+                # The environments may have moved on from the steps that were loaded.
+                store.pairer.keep_only(self._newest_observed)
+            self._newest_observed, self._was_replaced = records, False
+            store.add(records)
 
-    def _counters(self) -> dict[str, Any]:
-        return {"batches_drawn": self._batches_drawn, "held": self._pairer.state_dict()}
+    def _require_same_layout(self, saved: Mapping[str, Any], source: str) -> None:
+        if saved["data_spec"]["kind"] != "nested":
+            raise UsageError(
+                f"{source} holds the steps of a run, populate or import-replay, which a "
+                "ReplayBufferManager does not read. Use another checkpoint_dir."
+            )
+        leaves = itertools.zip_longest(saved["data_spec"]["leaves"], self._codec.describe())
+        for name, theirs, ours in [
+            ("sequence_length", saved["sequence_length"], self._empty.sequence_length),
+            *(("the data_spec leaf", *pair) for pair in leaves),
+        ]:
+            if theirs != ours:
+                raise UsageError(f"{source} has {name} {theirs}, but this manager has {ours}.")
 
-    def _load_counters(self, counters: dict[str, Any]) -> None:
-        self._batches_drawn = counters["batches_drawn"]
-        self._pairer.load_state_dict(counters["held"])
-        # The environments have moved on from what was loaded, so their next steps do not fit it.
-        self._must_break_off = self._has_observed
 
-    def _observe(self, value: Any) -> None:
-        if tf.executing_eagerly():
-            self._add(value)
-            return
-
-        def add_leaves(*leaves: np.ndarray) -> None:
-            self._add(tf.nest.pack_sequence_as(value, leaves))
-
-        tf.numpy_function(add_leaves, tf.nest.flatten(value), [])
-
-    def _add(self, value: Any) -> None:
-        records = self._codec.pack(value)
-        with self._lock:
-            self._require_open()
-            if self._must_break_off:
-                self._pairer.break_off()
-            self._has_observed, self._must_break_off = True, False
-            if self._empty.sequence_length > 1:
-                self._pairer.add(records)
-                return
-            if self._is_trajectory:
-                records = records[records["step_type"] != StepType.LAST]
-            self._log.append(trajectories.single_rows(records))
-
-    def _sample(self, batch_size: np.ndarray) -> list[Any]:
-        with self._lock:
-            self._require_open()
-            if not self._log.num_items:
-                raise RunError("The replay buffer holds no whole window yet. Collect steps first.")
-            seed = derive_seed(self._seed, "sample", self._batches_drawn)
-            self._batches_drawn += 1
-            items = np.ascontiguousarray(self._table.sample(int(batch_size), seed))
-            probability = np.float32(1 / self._log.num_items)
-        return [*self._codec.unpack(items.view(self._codec.dtype)), probability]
-
-    def _require_open(self) -> None:
-        if not self._is_open:
-            raise RunError("This ReplayBufferManager is closed.")
+def _count(name: str, value: Any) -> int:
+    """Takes 1e6 too, since that is how people write a capacity."""
+    if not isinstance(value, int | float | np.number) or not (value >= 1 and value % 1 == 0):
+        raise UsageError(f"{name} is {value!r}, but must be a whole number, 1 or more.")
+    return int(value)

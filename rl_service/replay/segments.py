@@ -51,9 +51,12 @@ class SegmentFolder:
 
     def others_than(self, names: Iterable[str]) -> list[Path]:
         """The segment files that are not among those names."""
-        present = os.listdir(self.folder) if self.folder.is_dir() else ()
-        others = set(present).difference([name + _SUFFIX for name in names])
+        others = self._file_names().difference([name + _SUFFIX for name in names])
         return [self.folder / name for name in others if name.endswith(_SUFFIX)]
+
+    def missing(self, names: Iterable[str]) -> list[Path]:
+        present = self._file_names()
+        return [self.path(name) for name in names if name + _SUFFIX not in present]
 
     def damage(self, segments: Iterable[Segment]) -> dict[str, str]:
         """What is wrong with each segment that does not verify, by name."""
@@ -73,7 +76,7 @@ class SegmentFolder:
         return even | odd
 
     def chunks(self, metadata: ReplayMetadata, newest: int | None = None) -> Iterator[np.ndarray]:
-        """The rows that a buffer holds, or only the `newest`, oldest first and in bounded pieces."""
+        """The rows that a buffer holds, or only the `newest`, oldest first, in bounded pieces."""
         segments = metadata.all_segments
         skip = sum(count for _, count in segments) - (
             metadata.num_rows if newest is None else newest
@@ -102,7 +105,8 @@ class SegmentFolder:
         if metadata.segments and metadata.segments[0][0] in lost:
             evicted = 0
         unfinished: dict[int, int] = {}
-        truncations = list(metadata.truncations)
+        # Closing a gap moves older rows up the log, so their marks must last longer too.
+        truncations = [(e, step, metadata.rows_logged) for e, step, _ in metadata.truncations]
         for segment in metadata.all_segments:
             if segment[0] in lost:
                 truncations += [(*last, metadata.rows_logged) for last in unfinished.items()]
@@ -120,3 +124,6 @@ class SegmentFolder:
             truncations=truncations,
             unfinished=[(e, step) for e, step in metadata.unfinished if unfinished.get(e) == step],
         )
+
+    def _file_names(self) -> set[str]:
+        return set(os.listdir(self.folder)) if self.folder.is_dir() else set()

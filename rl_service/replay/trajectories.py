@@ -1,12 +1,28 @@
-"""From a driver's stream of values to log rows, and from windows of rows back to sequences."""
+"""From a driver's stream of records to log rows, and from windows of rows back to sequences."""
 
 import base64
+import logging
 
 import numpy as np
 from tf_agents.trajectories.time_step import StepType
 
+from rl_service.errors import UsageError
 from rl_service.replay.log import ReplayLog
-from rl_service.replay.rows import Windows
+from rl_service.replay.rows import Windows, as_bytes
+
+log = logging.getLogger(__name__)
+
+_LAST = int(StepType.LAST)
+# What a driver puts in a boundary step, by the `Trajectory` field.
+_BOUNDARY = {"step_type": _LAST, "next_step_type": StepType.FIRST, "reward": 0, "discount": 1}
+
+
+def require_trajectory_fields(record: np.dtype) -> None:
+    for name in ("step_type", "next_step_type", "discount"):
+        if name not in (record.names or ()) or record[name].shape:
+            raise UsageError(
+                f"'{name}' of a Trajectory spec must be a scalar, with no batch shape."
+            )
 
 
 def row_dtype(record: np.dtype, paired: bool) -> np.dtype:
@@ -29,41 +45,54 @@ def single_rows(records: np.ndarray) -> np.ndarray:
 
 
 def to_sequences(windows: Windows) -> np.ndarray:
-    """Items, as bytes. A window cut short is padded with the step that follows its last."""
+    """Items, as bytes. A window cut short is filled up with its episode's boundary step."""
     records = windows.rows["records"]
+    lines = as_bytes(records.reshape(-1)).reshape(*records.shape, -1)
+    first = lines[windows.indices[:, :1], 0]
     if records.shape[1] == 1:
-        sequences = records[windows.indices[:, 0]]
-    else:
-        first = records[windows.indices[:, :1], 0]
-        sequences = np.concatenate([first, records[windows.indices, 1]], axis=1)
-    return np.ascontiguousarray(sequences).view(np.uint8).reshape(len(windows), -1)
+        return first[:, 0]
+    items = np.concatenate([first, lines[windows.indices, 1]], axis=1).reshape(len(windows), -1)
+
+    # An episode that was broken off has no boundary step, so its newest step becomes one.
+    sequences, size = items.view(records.dtype), windows.indices.shape[1]
+    for index in np.flatnonzero(windows.lengths < size):
+        length = windows.lengths[index]
+        sequences["next_step_type"][index, length - 1] = _LAST
+        _make_boundary(sequences[index, length:])
+    return items
+
+
+def _make_boundary(records: np.ndarray) -> None:
+    for name in records.dtype.names or ():
+        if (field := name.partition(".")[0]) in _BOUNDARY:
+            records[name] = _BOUNDARY[field]
 
 
 class StepPairer:
     """Holds back each environment's newest step until the next one shows where it led."""
 
-    def __init__(self, record: np.dtype, log: ReplayLog) -> None:
-        self._log = log
+    def __init__(self, record: np.dtype, replay: ReplayLog) -> None:
+        self._replay = replay
         self._dtype = row_dtype(record, paired=True)
+        self._has_reported_drop = False
         self.held: dict[int, np.ndarray] = {}  # a half-filled row, by place in the batch
 
     def add(self, records: np.ndarray) -> None:
+        for place in [place for place in self.held if place >= len(records)]:
+            self._break_off(place)
         for place, record in enumerate(records):
-            row = self.held.pop(place, None)
-            if row is not None and record["step_type"] != row["records"]["next_step_type"][0, 0]:
-                self._close(row)
-                row = None
-            if row is not None:
-                row["records"][0, 1] = record
-                row["terminated"] = record["step_type"] == StepType.LAST
-                self._log.append(row)
-            if record["step_type"] != StepType.LAST:
+            if place in self.held and record["step_type"] != self._step(place)["next_step_type"]:
+                self._break_off(place)
+            if (row := self.held.pop(place, None)) is not None:
+                self._append(row, record)
+            if record["step_type"] != _LAST:
                 self.held[place] = self._next_row(row, record)
 
-    def break_off(self) -> None:
-        """Ends every running episode, for when the next steps will not follow on from these."""
-        self.held.clear()
-        self._log.truncate_all()
+    def keep_only(self, newest: np.ndarray) -> None:
+        """Breaks off every episode whose held step is not the `newest` of its environment."""
+        for place in list(self.held):
+            if self._step(place).tobytes() != newest[place : place + 1].tobytes():
+                self._break_off(place)
 
     def state_dict(self) -> dict[str, str]:
         return {
@@ -76,24 +105,36 @@ class StepPairer:
             for place, text in state.items()
         }
 
-    def _close(self, row: np.ndarray) -> None:
-        """The environment was reset without a boundary step, so `row` has no next observation."""
-        first = row["records"][0, 0]
-        if first["next_step_type"] == StepType.LAST and first["discount"] == 0:
-            # After a termination nothing reads that observation, so the step can stay.
-            row["records"][0, 1] = first
-            boundary = row["records"][0, 1:]
-            boundary["step_type"], boundary["next_step_type"] = StepType.LAST, StepType.FIRST
-            row["terminated"] = True
-            self._log.append(row)
-        else:
-            self._log.truncate(int(row["episode"][0]))
+    def _step(self, place: int) -> np.void:
+        return self.held[place]["records"][0, 0]
+
+    def _append(self, row: np.ndarray, following: np.void) -> None:
+        row["records"][0, 1] = following
+        row["terminated"] = following["step_type"] == _LAST
+        self._replay.append(row)
+
+    def _break_off(self, place: int) -> None:
+        """Ends an episode whose held step will never see its next observation."""
+        step, row = self._step(place), self.held.pop(place)
+        if step["next_step_type"] == _LAST and step["discount"] == 0:
+            # Nothing reads the observation after a termination, so the step can stay.
+            boundary = row["records"][:, 0].copy()
+            _make_boundary(boundary)
+            self._append(row, boundary[0])
+            return
+        self._replay.truncate(int(row["episode"][0]))
+        if not self._has_reported_drop:
+            self._has_reported_drop = True
+            log.warning(
+                "An episode stopped without a boundary step, as it does when its environment is "
+                "reset. Such an episode's newest step has no next observation, and is left out."
+            )
 
     def _next_row(self, previous: np.ndarray | None, record: np.void) -> np.ndarray:
         row = np.zeros(1, self._dtype)
         if previous is None:
-            row["episode"] = self._log.next_episode
-            self._log.next_episode += 1
+            row["episode"] = self._replay.next_episode
+            self._replay.next_episode += 1
         else:
             row["episode"], row["step"] = previous["episode"], previous["step"] + 1
         row["records"][0, 0] = record

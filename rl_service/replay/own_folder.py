@@ -1,0 +1,77 @@
+"""A buffer folder that stands on its own, where replacing the metadata file is the commit."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from rl_service.errors import DamageError, RunError, UsageError
+from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
+from rl_service.replay.segments import SegmentFolder
+from rl_service.storage import files
+
+log = logging.getLogger(__name__)
+
+
+class OwnFolder:
+    """Any number may read one. A writer refuses to replace a commit that it has not seen."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"{self.path} is a file. Give a folder as checkpoint_dir.")
+        self._seen: bytes | None = None
+
+    def is_saved(self) -> bool:
+        return (self.path / FILE_NAME).exists()
+
+    def read(self) -> ReplayMetadata:
+        if not self.is_saved():
+            raise UsageError(
+                f"Nothing is saved in {self.path}. Give a capacity and call "
+                "get_replay_buffer_and_observer(), which starts empty if it must."
+            )
+        return ReplayMetadata.read(self.path)
+
+    def take_over(self) -> None:
+        """Accepts that the next commit replaces what is saved now."""
+        self._seen = self._metadata_bytes()
+
+    def warn_of_orphans(self) -> None:
+        if any(self.path.glob("segments/*.safetensors")):
+            log.warning(
+                "%s has segments but no %s: either it was deleted, or the last writer never "
+                "saved. Starting empty; the next save removes them.",
+                self.path,
+                FILE_NAME,
+            )
+
+    def commit(self, metadata: ReplayMetadata, segments: SegmentFolder) -> None:
+        names = [name for name, _ in metadata.all_segments]
+        if self._has_other_writer():
+            raise RunError(
+                f"Another manager has saved in {self.path} since this one opened it. Give each "
+                "its own checkpoint_dir, or call load_checkpoint() to take up what it saved."
+            )
+        for path in segments.missing(names):
+            raise DamageError(
+                f"{path} was deleted while in use, so nothing was saved. Restore it, or call "
+                "load_checkpoint() or clear()."
+            )
+        try:
+            metadata.publish(self.path)
+        finally:  # it may have failed after the rename
+            self.take_over()
+        for stray in segments.others_than(names):
+            stray.unlink()
+        for folder in (self.path, segments.folder):
+            files.sweep_unfinished(folder)
+
+    def _has_other_writer(self) -> bool:
+        if self._metadata_bytes() not in (None, self._seen):
+            with contextlib.suppress(DamageError):  # a damaged file is best replaced
+                return bool(self.read())
+        return False
+
+    def _metadata_bytes(self) -> bytes | None:
+        return (self.path / FILE_NAME).read_bytes() if self.is_saved() else None

@@ -1,0 +1,67 @@
+"""The example of a user's own loop, and the code that docs/replay.md shows."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from replay_kit import BUILT_IN
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples/own_loop.py"
+
+
+def python_blocks():
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.S)
+
+
+def test_the_page_shows_the_example_as_it_is():
+    assert python_blocks()[0] == EXAMPLE.read_text()
+
+
+def test_the_other_code_on_the_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(python_blocks()[1:]), {"__name__": "page"})
+    assert capsys.readouterr().out == "(64, 3)\n32\n"
+
+
+@pytest.fixture
+def without_tracing():
+    """Tracing the stock agent takes far longer than a few eager updates."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
+@pytest.mark.usefixtures("without_tracing")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_trains_and_resumes(tmp_path, backend, capsys):
+    train = runpy.run_path(str(EXAMPLE))["train"]
+    for steps in (2, 4):
+        train(tmp_path, backend, steps, warmup=5, save_interval=2)
+    assert capsys.readouterr().out.splitlines() == [
+        "From train step 0, with 0 frames",
+        "To train step 2, with 7 frames",
+        "From train step 2, with 7 frames",
+        "To train step 4, with 8 frames",  # the reset cost the step that was waiting
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_trains_and_resumes_as_a_script(tmp_path, backend):
+    def run(steps):
+        command = [sys.executable, EXAMPLE, tmp_path, f"--backend={backend}", f"--steps={steps}"]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        return subprocess.check_output(command, env=environment, text=True, timeout=900)
+
+    assert run(500).endswith("To train step 500, with 756 frames\n")
+    assert run(1000).splitlines() == [
+        "From train step 500, with 756 frames",
+        "To train step 1000, with 1255 frames",
+    ]
