@@ -1,11 +1,14 @@
 """Running a policy for whole, seeded episodes."""
 
 import collections
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rl_service.collection.env_group import MOST_RETRIES, EnvGroup
 from rl_service.collection.observers import Audience
+from rl_service.collection.worker import Placement
+from rl_service.config.train import TrainConfig, check_consistent
 from rl_service.errors import RunError
 from rl_service.policies.base import Policy
 from rl_service.seeds import episode_seed
@@ -16,6 +19,13 @@ class Score(NamedTuple):
     length: int
 
 
+def checked_placement(placement: Placement, **changes: int) -> Placement:
+    """Holds a placement to the rules that `train` has for the same options."""
+    options = TrainConfig(**dataclasses.asdict(placement) | changes)
+    check_consistent(options)
+    return Placement.of(options)
+
+
 def run_episodes(
     envs: EnvGroup,
     policy: Policy,
@@ -23,10 +33,12 @@ def run_episodes(
     count: int,
     audience: Audience | None = None,
     after_step: Callable[[], None] = lambda: None,
+    max_steps: int | None = None,
 ) -> list[Score]:
     """Episode i depends on `seed` and i alone, not on the policy or on the number of workers.
 
     An episode lost with its worker is run again from its start; the audience sees it interrupted.
+    One that reaches `max_steps` ends there, as truncated.
     """
     audience = audience or Audience(envs.spaces)
     waiting, scores = collections.deque(range(count)), {}
@@ -42,6 +54,8 @@ def run_episodes(
             if isinstance(outcome, RunError):
                 raise outcome
             if outcome:
+                if envs.episodes[index].length == max_steps and not outcome.terminated:
+                    outcome = outcome._replace(truncated=True)
                 audience.step(moments[index], actions[index], outcome)
                 if not (outcome.terminated or outcome.truncated):
                     continue

@@ -1,5 +1,7 @@
-"""An actor as a self-contained graph: raw observations in, actions in the environment's units out."""
+"""An actor as a self-contained graph, from raw observations to the environment's own units."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,11 @@ import tensorflow as tf
 from tf_agents.policies import policy_saver
 from tf_agents.specs import BoundedTensorSpec
 
+from rl_service.envs.spaces import FlatSpace
+from rl_service.errors import DamageError, describe
 from rl_service.policies import graph
 from rl_service.policies.actor import Actor
+from rl_service.policies.normalizer import Normalizer
 
 
 class ExportableActor:
@@ -28,26 +33,38 @@ class ExportableActor:
         self._train_step.assign(train_step)
 
     def observation_spec(self, *outer: int | None) -> Any:
-        """Nested like the observation space. Each leaf is named by its path, as `observation_a_b`."""
-        space = self._spaces.observation
-        return space.nest(
-            [
-                tf.TensorSpec([*outer, *leaf.shape], leaf.dtype, _name("observation", leaf.path))
-                for leaf in space.leaves
-            ]
-        )
+        """Nested like the observation space."""
+        return self._spaces.observation.nest(self._input_specs(*outer))
 
-    def actions(self, observation: Any, explore: bool = False) -> Any:
-        """For a batch of observations."""
+    def actions(
+        self, observation: Any, explore: bool = False, arithmetic: tf.DType = tf.float64
+    ) -> Any:
+        """For a batch of observations. `arithmetic` is for the scaling to the action range."""
         x = self._to_features(observation)
         if self._statistics is not None:
             x = graph.standardize(x, self._statistics)
         outputs = graph.perceptron(self._layers, x)
-        noise = self._noise if explore else None
-        return self._to_env_units(graph.unit_actions(outputs, self._spaces.action.size, noise))
+        unit = graph.unit_actions(
+            outputs, self._spaces.action.size, self._noise if explore else None
+        )
+        return self._to_env_units(tf.cast(unit, arithmetic))
+
+    def flat_function(self, explore: bool = False, arithmetic: tf.DType = tf.float64) -> Any:
+        """For runtimes that know no nesting: one named input or output for each array."""
+        observations, actions = self._spaces.observation, self._spaces.action
+
+        def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            nested = self.actions(observations.nest(list(inputs)), explore, arithmetic)
+            parts = [leaf.pick(nested) for leaf in actions.leaves]
+            return dict(zip(_names("action", actions), parts, strict=True))
+
+        return tf.function(serve, input_signature=self._input_specs(None), autograph=False)
 
     def saver(self, explore: bool = False) -> policy_saver.PolicySaver:
-        """Its SavedModel has the usual `action(time_step)`, and `act(observations)` beside it."""
+        """Its SavedModel has the usual `action(time_step)`.
+
+        Beside that, `act` and the default serving signature take nothing but observations.
+        """
         space = self._spaces.action
         action_specs = [
             BoundedTensorSpec(
@@ -55,16 +72,16 @@ class ExportableActor:
                 leaf.dtype,
                 space.low[leaf.columns].reshape(leaf.shape),
                 space.high[leaf.columns].reshape(leaf.shape),
-                _name("action", leaf.path),
+                name,
             )
-            for leaf in space.leaves
+            for leaf, name in zip(space.leaves, _names("action", space), strict=True)
         ]
         statistics = [] if self._statistics is None else [self._statistics]
         policy = graph.FunctionPolicy(
             self.observation_spec(),
             space.nest(action_specs),
             lambda observation: self.actions(observation, explore),
-            [*self._layers, *statistics, self._noise],
+            [*self._layers, *statistics, self._noise],  # `read_exported_actor` relies on this order
         )
         saver = policy_saver.PolicySaver(policy, train_step=self._train_step)
         act = tf.function(
@@ -73,7 +90,15 @@ class ExportableActor:
             autograph=False,
         )
         saver.register_concrete_function("act", act)
+        saver.signatures["serving_default"] = self.flat_function(explore)
         return saver
+
+    def _input_specs(self, *outer: int | None) -> list[tf.TensorSpec]:
+        space = self._spaces.observation
+        return [
+            tf.TensorSpec([*outer, *leaf.shape], leaf.dtype, name)
+            for leaf, name in zip(space.leaves, _names("observation", space), strict=True)
+        ]
 
     def _to_features(self, observation: Any) -> tf.Tensor:
         columns = [
@@ -89,22 +114,47 @@ class ExportableActor:
         return matches * is_one_hot + picked * (1 - is_one_hot)
 
     def _to_env_units(self, unit: tf.Tensor) -> Any:
-        spaces, parts = self._spaces, []
-        for leaf in spaces.action.leaves:
-            centre, radius, low, high = (
-                values[leaf.columns].astype(leaf.dtype)
-                for values in (
-                    spaces.action_centre,
-                    spaces.action_radius,
-                    spaces.action.low,
-                    spaces.action.high,
-                )
-            )
-            action = tf.cast(unit[:, leaf.columns], leaf.dtype) * radius + centre
-            parts.append(tf.reshape(tf.clip_by_value(action, low, high), [-1, *leaf.shape]))
-        return spaces.action.nest(parts)
+        spaces, dtype = self._spaces, unit.dtype.as_numpy_dtype
+        low, high = spaces.action.low.astype(dtype), spaces.action.high.astype(dtype)
+        # Rounded inwards, so that float32 arithmetic cannot overstep a float64 bound.
+        low = np.where(low < spaces.action.low, np.nextafter(low, high), low)
+        high = np.where(high > spaces.action.high, np.nextafter(high, low), high)
+        flat = unit * spaces.action_radius.astype(dtype) + spaces.action_centre.astype(dtype)
+        flat = tf.minimum(tf.maximum(flat, low), high)
+        return spaces.action.nest(
+            [
+                tf.cast(tf.reshape(flat[:, leaf.columns], [-1, *leaf.shape]), leaf.dtype)
+                for leaf in spaces.action.leaves
+            ]
+        )
 
 
-def _name(prefix: str, path: tuple[str | int, ...]) -> str:
-    joined = "_".join(map(str, (prefix, *path)))
-    return "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in joined)
+def read_exported_actor(weights: Path, like: Actor) -> Actor:
+    """The actor in a `policy_checkpoint_<step>` folder of ours, read without its graph."""
+    try:
+        reader = tf.train.load_checkpoint(str(weights / "variables" / "variables"))
+        arrays = [
+            reader.get_tensor(f"model_variables/{index}/.ATTRIBUTES/VARIABLE_VALUE")
+            for index in range(len(like.layers) + bool(like.normalizer))
+        ]
+        if [array.shape for array in arrays[: len(like.layers)]] != [x.shape for x in like.layers]:
+            raise ValueError("its layers are not those of this run")
+    except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
+        raise DamageError(f"{weights} is damaged: {describe(error)}") from None
+    normalizer = None
+    if like.normalizer:
+        normalizer = Normalizer(like.sizes[0])
+        normalizer.shift_and_scale = arrays.pop()
+    flat = np.concatenate([array.ravel() for array in arrays])
+    return Actor(like.spaces, like.sizes, flat, normalizer)
+
+
+def _names(prefix: str, space: FlatSpace) -> list[str]:
+    """Each array's path, as in `observation_room_air`: lower case, since TensorFlow insists."""
+    names: list[str] = []
+    for leaf in space.leaves:
+        name = re.sub("[^a-z0-9]", "_", "_".join(map(str, (prefix, *leaf.path))).lower())
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names

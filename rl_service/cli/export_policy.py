@@ -1,0 +1,28 @@
+"""The `export-policy` command."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from rl_service.config.options import REQUIRED, option
+from rl_service.policies.choice import parse_choice
+from rl_service.policies.export import FORMATS, export_policy
+from rl_service.policies.trained import read_trained_policy
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    run_dir: str = option(REQUIRED, "The run whose policy to export. It may be training.")
+    checkpoint: str = option("latest", "Which weights: latest, best or a train step.")
+    format: str | None = option(
+        None, "If unset, as the output's suffix says, or else saved_model.", choices=FORMATS
+    )
+    output: str = option(REQUIRED, "The file to make, or for a SavedModel the folder.")
+
+
+def run(options: Options) -> None:
+    policy = read_trained_policy(options.run_dir, parse_choice(options.checkpoint))
+    export_policy(policy, Path(options.output).expanduser(), options.format)
+    log.info("Wrote the policy of train step %s to %s.", f"{policy.train_step:,}", options.output)

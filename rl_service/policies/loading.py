@@ -1,0 +1,112 @@
+"""From what a user calls a policy to something that acts."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_service.config.loading import find_file
+from rl_service.config.text import read_yaml, suggest
+from rl_service.envs.factory import EnvSpec
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import UsageError
+from rl_service.policies.base import Policy
+from rl_service.policies.choice import parse_choice
+from rl_service.policies.function import CallablePolicy
+from rl_service.policies.policy_folder import find_graph
+from rl_service.policies.random import RandomPolicy
+from rl_service.policies.schedule import SchedulePolicy
+from rl_service.policies.trained import TrainedPolicy, read_trained_policy
+from rl_service.storage import files
+from rl_service.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from rl_service.policies.saved_model import SavedModelPolicy
+
+PolicyLike = str | os.PathLike[str] | Callable[[Any], Any]
+POLICY_HELP = "random, a schedule's YAML file, a run, or a folder of TF-Agents SavedModel policies"
+
+
+def load_policy(
+    path: str | os.PathLike[str], checkpoint: str | int = "latest"
+) -> "TrainedPolicy | SavedModelPolicy":
+    """A function from a raw observation to an action in the environment's units.
+
+    `path` is a run, which may be training, or a folder of TF-Agents SavedModel policies. A
+    SavedModel is code: load only one that you trust. `checkpoint` is "latest", "best" or a step.
+    """
+    folder, choice = Path(path).expanduser(), parse_choice(checkpoint)
+    if not folder.is_dir():
+        raise UsageError(f"{path} is not a folder. Give a run, or a folder of SavedModel policies.")
+    graph = find_graph(folder)
+    if not graph and RunFolder(folder).is_run():
+        return read_trained_policy(folder, choice)
+    if graph := graph or find_graph(folder / "policies"):
+        from rl_service.policies.saved_model import SavedModelPolicy
+
+        return SavedModelPolicy(graph, choice)
+    raise UsageError(
+        f"{path} is not a run with a checkpoint, and has a SavedModel in neither greedy_policy/ "
+        "nor policy/. Give a run, or the folder that holds one of those two."
+    )
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A policy that has been read, and waits for the environment that it is to act in."""
+
+    name: str
+    bind: Callable[[Spaces], Policy]
+    fingerprint: str = ""  # of the content, wherever it lies
+    train_step: int | None = None
+    run: TrainedPolicy | None = None
+
+    @property
+    def label(self) -> str:
+        step = "" if self.train_step is None else f" at train step {self.train_step:,}"
+        return self.name + step
+
+
+def resolve_policy(policy: PolicyLike, checkpoint: str | int = "latest") -> PolicySource:
+    """Takes `random`, a schedule's file or preset, a folder for `load_policy`, or a function."""
+    if not callable(policy) and str(policy) != "random" and Path(policy).expanduser().is_dir():
+        policy = load_policy(policy, checkpoint)
+    elif parse_choice(checkpoint) != "latest":
+        raise UsageError(f"{policy} is not a run, so it has no checkpoint {checkpoint}.")
+
+    if isinstance(policy, str | os.PathLike):
+        return _rule_based(str(policy))
+    loaded: Any = policy
+    if hasattr(loaded, "bind") and hasattr(loaded, "fingerprint"):  # a result of `load_policy`
+        run = loaded if isinstance(loaded, TrainedPolicy) else None
+        step = loaded.train_step if loaded.train_step >= 0 else None  # -1: saved with no counter
+        return PolicySource(str(loaded.path), loaded.bind, loaded.fingerprint(), step, run)
+    name = getattr(policy, "__name__", type(policy).__name__)
+    return PolicySource(name, functools.partial(CallablePolicy, policy))
+
+
+def choose_env(
+    known: EnvSpec | None, env: str | None, env_kwargs: dict[str, Any] | None
+) -> EnvSpec | None:
+    """What was asked for, completed from what is known. Another `env` drops the known kwargs."""
+    if known and env in (None, known.env):
+        return known if env_kwargs is None else EnvSpec(known.env, env_kwargs)
+    return EnvSpec(env, env_kwargs or {}) if env else None
+
+
+def _rule_based(name: str) -> PolicySource:
+    if name.strip().lower() == "random":
+        return PolicySource("random", RandomPolicy, "random")
+    try:
+        path = find_file(name)
+    except UsageError as error:
+        hint = suggest(name, ["random"])
+        problem = f"There is no policy named {name}.{hint}" if hint else error
+        raise UsageError(f"{problem} A policy is {POLICY_HELP}.") from None
+    if path.suffix.lower() in (".onnx", ".tflite", ".pb"):
+        raise UsageError(f"{name} is an exported model's file. A policy is {POLICY_HELP}.")
+    schedule = read_yaml(path)
+    bind = functools.partial(SchedulePolicy, schedule, source=name)
+    return PolicySource(name, bind, files.checksum(repr(schedule).encode()))

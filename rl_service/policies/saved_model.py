@@ -1,0 +1,153 @@
+"""A TF-Agents SavedModel as a policy. Loading one runs its graph, so it must be trusted."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.policies import policy_saver
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import StepType, TimeStep
+
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import DamageError, UsageError, describe
+from rl_service.policies.base import Moment, Policy
+from rl_service.policies.choice import Choice
+from rl_service.policies.function import checked_action
+from rl_service.policies.policy_folder import SPECS, merged
+from rl_service.storage.state import digest
+
+log = logging.getLogger(__name__)
+
+_MOST_RUNNING_EPISODES = 4096  # whose recurrent state is kept
+
+
+class SavedModelPolicy:
+    """Call it on a raw observation for an action. If it is recurrent, `reset` between episodes."""
+
+    def __init__(self, graph: Path, choice: Choice) -> None:
+        self.path = graph
+        with merged(graph, choice) as (folder, step):
+            try:
+                self._load(folder)
+                self.train_step = int(self._model.get_train_step()) if step is None else step
+                blank = tf.nest.map_structure(_zeros, self._time_step_spec.observation)
+                first, second = (self.step(blank, None)[0] for _ in range(2))
+            except Exception as error:
+                weights = "its own weights" if step is None else f"the weights of step {step}"
+                cause = describe(error).splitlines()[0].replace(str(folder), "")
+                raise DamageError(
+                    f"{graph} does not load as a TF-Agents policy with {weights}: {cause}"
+                ) from error
+        if step is None and self.train_step <= 0:
+            log.warning("%s has no checkpoints beside it, so its weights may be untrained.", graph)
+        if not all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(second))):
+            log.warning("%s samples its actions, so results will vary from run to run.", graph)
+        self.reset()
+
+    def __call__(self, observation: Any) -> Any:
+        action, self._state = self.step(observation, self._state)
+        return action
+
+    def reset(self) -> None:
+        self._state = None
+
+    def step(
+        self, observation: Any, state: Any, reward: float = 0.0, discount: float = 1.0
+    ) -> tuple[Any, Any]:
+        """The action and the next state. A state of None begins an episode."""
+        spec = self._time_step_spec
+        try:
+            batch = _batch_of_one(spec.observation, observation)
+        except (ValueError, TypeError, LookupError) as error:
+            shapes = tf.nest.map_structure(lambda part: list(part.shape), spec.observation)
+            raise UsageError(
+                f"{self.path} takes observations shaped {shapes}, and this one does not fit "
+                f"({describe(error)})."
+            ) from None
+        time_step = TimeStep(
+            _batch_of_one(spec.step_type, StepType.FIRST if state is None else StepType.MID),
+            tf.nest.map_structure(lambda part: _filled(part, reward), spec.reward),
+            _filled(spec.discount, discount),
+            batch,
+        )
+        result = self._model.action(time_step, self._initial_state if state is None else state)
+        return tf.nest.map_structure(lambda part: part.numpy()[0], result.action), result.state
+
+    def fingerprint(self) -> str:
+        return digest([np.asarray(variable) for variable in self._model.model_variables])
+
+    def bind(self, spaces: Spaces) -> Policy:
+        observation = spaces.observation.unflatten(np.zeros(spaces.observation.size))
+        self.step(observation, None)
+        space = spaces.action
+        try:
+            low, high = (space.flatten(self._action_bound(side)) for side in ("minimum", "maximum"))
+        except (ValueError, TypeError, LookupError):
+            raise UsageError(
+                f"{self.path} gives actions of {self._action_spec}, but the environment takes "
+                f"{space.space}. Check --env and --env_kwargs."
+            ) from None
+        slack = 1e-3 * spaces.action_radius
+        if (low < space.low - slack).any() or (high > space.high + slack).any():
+            raise UsageError(
+                f"{self.path} gives actions from {low} to {high}, but the environment takes "
+                f"{space.low} to {space.high}. Wrap the environment as it was in training."
+            )
+        return _InEpisodes(self, spaces)
+
+    def _load(self, folder: Path) -> None:
+        specs = tensor_spec.from_pbtxt_file(str(folder / SPECS))
+        specs = tensor_spec.to_array_spec(policy_saver.specs_from_collect_data_spec(specs))
+        self._time_step_spec, self._action_spec = specs["time_step_spec"], specs["action_spec"]
+        # Partial, since the trigger's checkpoints keep its metadata counters under another name.
+        # A weight that is really missing fails the first action.
+        options = tf.saved_model.LoadOptions(allow_partial_checkpoint=True)
+        self._model = tf.saved_model.load(str(folder), options=options)
+        takes_batch_size = self._model.signatures["get_initial_state"].structured_input_signature[1]
+        batch_size = [tf.constant(1)] if takes_batch_size else []
+        self._initial_state = self._model.get_initial_state(*batch_size)
+
+    def _action_bound(self, side: str) -> Any:
+        """NaN, which compares false, where the spec has no bound."""
+        return tf.nest.map_structure(
+            lambda spec: np.broadcast_to(getattr(spec, side, np.nan), spec.shape), self._action_spec
+        )
+
+
+class _InEpisodes:
+    """Keeps a recurrent state for each of several interleaved episodes."""
+
+    def __init__(self, model: SavedModelPolicy, spaces: Spaces) -> None:
+        self._model, self._spaces = model, spaces
+        self._states: dict[int, Any] = {}  # the least recently used first
+
+    def act(self, moment: Moment) -> np.ndarray:
+        state = self._states.pop(moment.episode, None)
+        observation = self._spaces.observation.unflatten(moment.observation)
+        action, self._states[moment.episode] = self._model.step(
+            observation, state if moment.step else None, moment.reward, moment.discount
+        )
+        if len(self._states) > _MOST_RUNNING_EPISODES:
+            del self._states[next(iter(self._states))]
+        return checked_action(action, self._spaces, moment)
+
+
+def _batch_of_one(spec: Any, value: Any) -> Any:
+    """The value in the spec's own containers, dtypes and shapes."""
+    if isinstance(spec, Mapping):
+        return {key: _batch_of_one(part, value[key]) for key, part in spec.items()}
+    if isinstance(spec, list | tuple):
+        parts = [_batch_of_one(*pair) for pair in zip(spec, value, strict=True)]
+        return getattr(spec, "_make", type(spec))(parts)
+    return tf.constant(np.asarray(value, spec.dtype).reshape(1, *spec.shape))
+
+
+def _filled(spec: Any, value: float) -> tf.Tensor:
+    return _batch_of_one(spec, np.full(spec.shape, value))
+
+
+def _zeros(spec: Any) -> np.ndarray:
+    return np.zeros(spec.shape)

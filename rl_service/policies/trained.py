@@ -1,0 +1,152 @@
+"""The policy of one of our runs, read from its checkpoints: in NumPy, even while it trains."""
+
+import contextlib
+import math
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rl_service.envs.factory import EnvSpec
+from rl_service.envs.features import Features
+from rl_service.envs.spaces import FlatSpace, Spaces
+from rl_service.errors import DamageError, UsageError
+from rl_service.policies.actor import Actor
+from rl_service.policies.base import Policy
+from rl_service.policies.choice import Choice
+from rl_service.policies.policy_folder import exported_steps
+from rl_service.replay.folder import StoredSteps
+from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
+from rl_service.storage.run_folder import RunFolder
+from rl_service.storage.state import digest
+
+
+@dataclass(frozen=True)
+class TrainedPolicy:
+    """Call it on a raw observation, or a batch, for greedy actions in the environment's units."""
+
+    path: Path
+    train_step: int
+    actor: Actor
+    env: EnvSpec
+    seed: int  # the run's
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        return self.actor.spaces.observation.space
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        return self.actor.spaces.action.space
+
+    def __call__(self, observation: Any) -> Any:
+        spaces = self.actor.spaces
+        flat = _flatten(spaces.observation, observation)
+        return spaces.action.unflatten(self.actor.greedy_actions(flat))
+
+    def reset(self) -> None:
+        """Does nothing. It is here so that callers can treat this and a recurrent policy alike."""
+
+    def fingerprint(self) -> str:
+        normalizer = self.actor.normalizer
+        return digest([self.actor.weights, normalizer and normalizer.shift_and_scale])
+
+    def bind(self, spaces: Spaces) -> Policy:
+        """The bounds of continuous observations may differ, as they do not enter the network."""
+        ours = self.actor.spaces
+        same_inputs = _inputs(ours.observation) == _inputs(spaces.observation)
+        for name, trained, offered in ours.differences(spaces):
+            if name == "action space" or not same_inputs:
+                raise UsageError(
+                    f"{self.path} was trained on the {name} {trained}, but the environment has "
+                    f"{offered}. Check --env and --env_kwargs."
+                )
+        return self.actor
+
+
+def read_trained_policy(path: str | os.PathLike[str], choice: Choice) -> TrainedPolicy:
+    run = RunFolder(path)
+    newest = run.read_newest(lambda checkpoint: checkpoint)
+    latest, best = _policy_of(run, newest), newest.parts.get("best")
+    if choice in ("latest", latest.train_step):
+        return latest
+    if isinstance(choice, int) and (checkpoint := _read_retained(run, choice)):
+        return _policy_of(run, checkpoint)
+    if best and choice in ("best", best["train_step"]):
+        actor = Actor.from_state(latest.actor.spaces, best["actor"])
+        return replace(latest, train_step=best["train_step"], actor=actor)
+    if not isinstance(choice, int):
+        raise UsageError(
+            f"{run.path} has no best policy, since it has not been evaluated yet (see "
+            "--eval_interval). Use --checkpoint=latest."
+        )
+    if export := exported_steps(run.policies).get(choice):
+        from rl_service.policies.exportable import read_exported_actor
+
+        try:
+            actor = read_exported_actor(export, like=latest.actor)
+            return replace(latest, train_step=choice, actor=actor)
+        except DamageError:
+            if export.exists():
+                raise
+    kept = {
+        "checkpoints": sorted(set(_retained_steps(run).values())),
+        "policy exports": sorted(exported_steps(run.policies)),
+        "the best evaluation": [best["train_step"]] if best else [],
+    }
+    listing = "; ".join(f"{name} at {', '.join(map(str, s))}" for name, s in kept.items() if s)
+    raise UsageError(f"{run.path} has no policy of train step {choice}. It has {listing}.")
+
+
+def _policy_of(run: RunFolder, checkpoint: Checkpoint) -> TrainedPolicy:
+    parts, config = checkpoint.parts, checkpoint.parts["config"]
+    spaces = StoredSteps.of_checkpoint(run, checkpoint).spaces
+    actor = Actor.from_state(spaces, {**parts["actor"], "normalizer": parts.get("normalizer")})
+    env = EnvSpec(config["env"], config["env_kwargs"])
+    return TrainedPolicy(run.path, checkpoint.train_step, actor, env, config["seed"])
+
+
+def _retained_steps(run: RunFolder) -> dict[Path, int]:
+    steps = {}
+    for path in run.checkpoints.paths():
+        with contextlib.suppress(DamageError):
+            steps[path] = read_summary(path)["train_step"]
+    return steps
+
+
+def _read_retained(run: RunFolder, train_step: int) -> Checkpoint | None:
+    for path, step in reversed(_retained_steps(run).items()):
+        try:
+            if step == train_step:
+                return read_checkpoint(path)
+        except DamageError:
+            if path.exists():  # or else the live run has pruned it, which is no damage
+                raise
+    return None
+
+
+def _inputs(space: FlatSpace) -> list[Any]:
+    features = Features(space)
+    layout = [(leaf.path, leaf.shape) for leaf in space.leaves]
+    return [layout, features.is_one_hot.tolist(), features.category.tolist()]
+
+
+def _flatten(space: FlatSpace, observation: Any) -> np.ndarray:
+    """As `FlatSpace.flatten`, but keeping leading dimensions."""
+    try:
+        columns = []
+        for leaf in space.leaves:
+            part = np.asarray(leaf.pick(observation), leaf.dtype)
+            outer = part.shape[: max(part.ndim - len(leaf.shape), 0)]
+            if part.shape != outer + leaf.shape:
+                raise ValueError(f"{leaf.name or 'it'} has the shape {part.shape}")
+            if not np.isfinite(part).all():
+                raise ValueError(f"{leaf.name or 'it'} is not finite")
+            columns.append(part.reshape(*outer, math.prod(leaf.shape)))
+        return np.concatenate(columns, axis=-1, dtype=space.dtype)
+    except (ValueError, TypeError, LookupError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"The observation does not fit {space.space}: {cause}.") from None

@@ -1,0 +1,218 @@
+"""`populate`: fills a buffer folder from a fixed policy, and resumes as exactly as training."""
+
+import base64
+import contextlib
+import dataclasses
+import logging
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import safetensors.numpy
+
+from rl_service.collection.collector import Collector, one_by_one
+from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.observers import Audience, Observer
+from rl_service.collection.worker import Placement
+from rl_service.config.options import REQUIRED, convert_all, option, same_option
+from rl_service.config.resume import refuse_changes
+from rl_service.config.train import TrainConfig
+from rl_service.envs.factory import EnvSpec
+from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
+from rl_service.evaluation.rollouts import checked_placement
+from rl_service.policies.base import Policy
+from rl_service.policies.loading import POLICY_HELP, PolicySource, choose_env, resolve_policy
+from rl_service.progress import Progress
+from rl_service.replay.folder import StoredSteps, empty_metadata
+from rl_service.replay.log import ReplayLog
+from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
+from rl_service.signals import StopRequest, stoppable
+from rl_service.storage import files, state
+from rl_service.storage.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1  # of our entry in the metadata's `owner`
+OWNER = "populate"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PopulateConfig:
+    """An option that is None takes the buffer's stored value when resuming, else its default."""
+
+    output_dir: str = option(REQUIRED, "The buffer folder to make, or to carry on with.")
+    steps: int = option(REQUIRED, "Fill up to this many steps; raise it to extend.", minimum=1)
+    policy: str = option("random", f"What acts: {POLICY_HELP}.")
+    checkpoint: str = option("latest", "Which weights of that policy: latest, best or a step.")
+    env: str | None = same_option(TrainConfig, "env", default=None)
+    env_kwargs: dict[str, Any] | None = same_option(TrainConfig, "env_kwargs", default=None)  # noqa: RUF009
+    seed: int | None = same_option(TrainConfig, "seed", default=None)
+    checkpoint_seconds: float = same_option(TrainConfig, "checkpoint_seconds", default=60.0)
+    env_restore: str | None = same_option(TrainConfig, "env_restore", default=None)
+    num_envs: int | None = same_option(TrainConfig, "num_envs", default=None)
+    worker_type: str = same_option(TrainConfig, "worker_type")
+    ray_address: str | None = same_option(TrainConfig, "ray_address")
+    env_timeout: float = same_option(TrainConfig, "env_timeout")
+    allow_config_change: bool = option(
+        False, "Carry on although the policy, environment or seed has changed."
+    )
+
+    def __post_init__(self) -> None:
+        convert_all(self)
+
+
+def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
+    """Returns the number of steps held. SIGINT and SIGTERM save, then raise `KeyboardInterrupt`."""
+    folder = RunFolder(config.output_dir)  # for its lock
+    with stoppable() as stop, contextlib.ExitStack() as resources:
+        # A new folder is made only once nothing is left to refuse.
+        if saved := _read_buffer(folder):
+            resources.enter_context(folder.locked())
+            saved = _read_buffer(folder)
+        source = resolve_policy(config.policy, config.checkpoint)
+        settings = _settings(config, source, saved)
+        if saved and saved.num_frames >= config.steps:
+            log.info("There is nothing to do. Raise --steps to go on.")
+            return saved.num_frames
+
+        placement = checked_placement(Placement.of(config), num_envs=settings["num_envs"])
+        spec = EnvSpec(settings["env"], settings["env_kwargs"])
+        envs = EnvGroup(spec, placement, settings["env_restore"])
+        resources.callback(envs.close)
+        policy = source.bind(envs.spaces)
+        filler = _Filler(folder, envs, settings, observers)
+        if saved:
+            filler.resume(saved)
+        else:
+            filler.collector.start(restore=False)
+            policy.act(envs.episodes[0].moment)  # a schedule learns only now that it has no clock
+            resources.enter_context(folder.locked())
+            if _read_buffer(folder):
+                raise UsageError(f"Another process has just filled {folder.path}. Run again.")
+        log.info("Filling %s from %s on %s.", folder.path, source.label, spec.env)
+        filler.fill(policy, config.steps, config.checkpoint_seconds, stop)
+        return filler.collector.env_steps
+
+
+class _Filler:
+    """The collector's state rides in the metadata file, so replacing that file commits it all."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        envs: EnvGroup,
+        settings: dict[str, Any],
+        observers: Iterable[Observer],
+    ) -> None:
+        self._folder, self._envs, self._settings = folder, envs, settings
+        empty = empty_metadata(envs.spaces, capacity=sys.maxsize)
+        self._replay = ReplayLog(folder.path, envs.spaces.step_dtype, empty)
+        audience = Audience(envs.spaces, guests=observers)
+        self.collector = Collector(envs, self._replay, audience, settings["seed"])
+
+    def resume(self, saved: ReplayMetadata) -> None:
+        if changes := StoredSteps.at(self._folder.path, saved).spaces.differences(
+            self._envs.spaces
+        ):
+            refuse_changes(changes, "One buffer holds one kind of step. Use another --output_dir.")
+        with Progress("Checking the saved steps", saved.num_frames) as progress:
+            self._replay.restore(saved, progress.advance)
+        ours = saved.owner[OWNER]
+        arrays = safetensors.numpy.load(base64.b64decode(ours["arrays"]))
+        self.collector.load_state_dict(state.join(ours["collector"], arrays))
+        log.info("Resuming at step %s.", f"{saved.num_frames:,}")
+        same_env = all(
+            ours["settings"][key] == self._settings[key] for key in ("env", "env_kwargs")
+        )
+        try:
+            self.collector.start(restore=same_env)
+        except RunError:
+            self._save("failed")  # so that the next try meets another episode
+            raise
+
+    def fill(self, policy: Policy, steps: int, save_seconds: float, stop: StopRequest) -> None:
+        collector, choose = self.collector, one_by_one(policy)
+        stop.defer()
+        self._save("running")
+        with Progress("Collecting", steps, done=collector.env_steps) as progress:
+            try:
+                while (done := collector.env_steps) < steps:
+                    stop.raise_if_requested()
+                    if 0 < save_seconds <= time.monotonic() - self._saved_at:
+                        self._save("running")
+                    collector.collect(choose, at_most=steps - done)
+                    progress.advance(collector.env_steps - done)
+            except Stopped:
+                self._save("stopped")
+                raise
+            except RlServiceError as error:
+                self._save("failed")
+                raise RunError(
+                    f"{error} {collector.env_steps:,} steps are saved: run the same command to "
+                    "resume."
+                ) from error
+        self._save("finished")
+
+    def _save(self, status: str) -> None:
+        path, segments = self._folder.path, self._replay.segments
+        tree, arrays = state.split(self.collector.state_dict())
+        ours = {
+            "format_version": FORMAT_VERSION,
+            "status": status,
+            "settings": self._settings,
+            "collector": tree,
+            "arrays": base64.b64encode(safetensors.numpy.save(arrays)).decode(),
+        }
+        metadata = dataclasses.replace(self._replay.seal().fitted(), owner={OWNER: ours})
+        metadata.publish(path)
+        for stray in segments.others_than(name for name, _ in metadata.all_segments):
+            stray.unlink()  # sealed by a process that was killed before its next commit
+        files.sweep_unfinished(path)
+        files.sweep_unfinished(segments.folder)
+        self._saved_at = time.monotonic()
+
+
+def _read_buffer(folder: RunFolder) -> ReplayMetadata | None:
+    """What an earlier `populate` left there, or None if the folder is free."""
+    path = folder.path
+    if (path / FILE_NAME).exists():
+        saved = ReplayMetadata.read(path)
+        if OWNER in saved.owner:
+            version = saved.owner[OWNER].get("format_version")
+            files.require_version(version, FORMAT_VERSION, path / FILE_NAME)
+            return saved
+    elif not path.is_file() and all(entry.name.startswith(".") for entry in path.glob("*")):
+        return None
+    raise UsageError(f"{path} holds something that populate did not write. Give a new folder.")
+
+
+def _settings(
+    config: PopulateConfig, source: PolicySource, saved: ReplayMetadata | None
+) -> dict[str, Any]:
+    """What decides the steps: as given, else as stored, else the default."""
+    stored = saved.owner[OWNER]["settings"] if saved else {}
+    known = source.run.env if source.run else EnvSpec(TrainConfig.env)
+    known = EnvSpec(stored["env"], stored["env_kwargs"]) if stored else known
+    spec = choose_env(known, config.env, config.env_kwargs) or known
+    settings: dict[str, Any] = {
+        "env": spec.env,
+        "env_kwargs": spec.kwargs,
+        "policy": source.label,
+        "policy_fingerprint": source.fingerprint,
+    }
+    for name in ("seed", "num_envs", "env_restore"):
+        given = getattr(config, name)
+        settings[name] = stored.get(name, getattr(TrainConfig, name)) if given is None else given
+    if stored and not config.allow_config_change:
+        changes = [
+            (name, stored[name], settings[name])
+            for name in ("env", "env_kwargs", "seed")
+            if stored[name] != settings[name]
+        ]
+        if stored["policy_fingerprint"] != source.fingerprint:
+            note = ", which has changed since" * (stored["policy"] == source.label)
+            changes.append(("policy", stored["policy"], source.label + note))
+        if changes:
+            refuse_changes(changes, "Use another --output_dir, or add --allow_config_change.")
+    return settings
