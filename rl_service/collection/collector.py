@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 Choose = Callable[[Sequence[Moment]], Sequence[np.ndarray] | np.ndarray]
 
 _RESTORE_NOTES = {
-    "state": "A resume restores the running episode with the environment's get_state and set_state.",
+    "state": "A resume restores the running episode with the environment's get_state and "
+    "set_state.",
     "replay": "A resume restores the running episode by replaying its actions from its seed.",
     "restart": "A resume closes the running episode as truncated and starts another, so it is not "
     "bit for bit. For that, give the environment get_state and set_state, or pass "

@@ -67,7 +67,7 @@ class Observer:
 
 
 class Audience:
-    """Tells the product's own observers, whose errors count, and the user's, whose errors do not."""
+    """Tells our own observers, whose errors count, and the user's, whose errors do not."""
 
     def __init__(
         self, spaces: Spaces, own: Iterable[Observer] = (), guests: Iterable[Observer] = ()

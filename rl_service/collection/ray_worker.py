@@ -160,10 +160,7 @@ def join_cluster(address: str | None) -> Any:
             with _keeping_signal_handlers():
                 ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
         except Exception as error:
-            raise UsageError(
-                f"Could not join Ray at {address}: {_last_line(error.__cause__ or error)}. Give "
-                "the head's address, and run this on one of the cluster's nodes."
-            ) from error
+            raise UsageError(f"Could not join Ray at {address}: {_explain(error)}.") from error
     return ray
 
 
@@ -180,7 +177,8 @@ def _parse_address(address: str | None) -> tuple[str, int]:
 
 
 def _driver_variables(host: str) -> dict[str, str]:
-    variables = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_BACKEND_LOG_LEVEL": "fatal"}
+    """Settings for joining. The first two cut a quarter of an hour of retries to 20 seconds."""
+    variables = {"RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_py_gcs_connect_timeout_s": "10"}
     with contextlib.suppress(ValueError):
         if host == "localhost" or ipaddress.ip_address(host).is_loopback:
             # Or Ray would swap it for the address that leads to a public DNS server.
@@ -230,6 +228,16 @@ def _keeping_signal_handlers() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if isinstance(error := sys.exception(), SystemExit) and error.code == signal.SIGTERM:
             signal.raise_signal(signal.SIGTERM)  # Ray's handler took one that was meant for ours
+
+
+def _explain(error: Exception) -> str:
+    if type(error).__name__ == "AuthenticationError":  # older versions of Ray have no such class
+        return (
+            "its token is missing or wrong. Put the cluster's in ~/.ray/auth_token, or set "
+            "RAY_AUTH_MODE=disabled if it has none"
+        )
+    advice = "Give the head's address, and run this on one of the cluster's nodes"
+    return f"{_last_line(error.__cause__ or error)}. {advice}"
 
 
 def _last_line(error: BaseException) -> str:

@@ -88,8 +88,9 @@ def test_the_timeout_leaves_out_the_start_and_counts_from_submit(site):
         os.kill(pid, signal.SIGSTOP)
         time.sleep(1.6)
         # From here it would answer well within a second that began at `result`.
-        with subprocess.Popen(f"sleep 0.7; kill -CONT {pid} 2>/dev/null", shell=True):
-            pytest.raises(WorkerLost, worker.result)
+        thaw = f"sleep 0.7; kill -CONT {pid} 2>/dev/null"
+        with subprocess.Popen(thaw, shell=True), pytest.raises(WorkerLost):
+            worker.result()
 
 
 def test_a_large_call_to_a_frozen_worker_does_not_block(site):

@@ -10,6 +10,7 @@ import pytest
 
 from rl_service.training.inspection import inspect_run
 from support import ray_head
+from support.collecting import assert_whole_episodes
 from support.simulators import Site, wait_until
 from support.worker_runs import WorkerRun, finish
 
@@ -129,6 +130,24 @@ def test_an_address_where_something_else_listens_is_refused(head, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("token", ["", "wrong"])
+def test_a_missing_or_wrong_token_is_refused(head, tmp_path, token):
+    script = """
+        with pytest.raises(UsageError, match="token is missing or wrong"):
+            Collection(folder, simulator(), **ON_RAY)
+    """
+    drive(head, tmp_path, script, RAY_AUTH_TOKEN=token)
+
+
+@pytest.mark.slow
+def test_ray_and_reverb_share_a_process(head, tmp_path):
+    pytest.importorskip("reverb")
+    run = WorkerRun(tmp_path, head)
+    run.train(**ON_RAY, replay_backend="reverb", num_envs=2, eval_interval=0)
+    assert_whole_episodes(run.rows(), running=2)
+
+
+@pytest.mark.slow
 def test_a_frozen_actor_and_a_full_cluster_do_not_hang_the_trainer(head, tmp_path):
     script = """
         from rl_service.collection import ray_worker
@@ -163,3 +182,9 @@ def test_ray_can_ship_the_environments_code(head, tmp_path):
     """
     job = json.dumps({"runtime_env": {"working_dir": str(project)}})
     drive(head, tmp_path, script, RAY_JOB_CONFIG_JSON_ENV_VAR=job)
+
+
+@pytest.mark.slow
+def test_populate_and_evaluate_run_on_ray(head, tmp_path_factory):
+    inline, remote = (WorkerRun(tmp_path_factory.mktemp("commands"), head) for _ in range(2))
+    assert remote.populate_and_evaluate(**ON_RAY) == inline.populate_and_evaluate()

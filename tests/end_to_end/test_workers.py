@@ -73,3 +73,9 @@ def test_the_number_of_workers_may_change(tmp_path, backend):
         assert_whole_episodes(run.rows(), running=count)
     assert run.rows()["truncated"].sum() == 2
     assert_recording_matches(*(run.path / "episodes").iterdir(), run.rows())
+
+
+@pytest.mark.slow
+def test_populate_and_evaluate_use_the_same_workers(tmp_path_factory):
+    inline, remote = (WorkerRun(tmp_path_factory.mktemp("commands")) for _ in range(2))
+    assert remote.populate_and_evaluate(worker_type="process") == inline.populate_and_evaluate()

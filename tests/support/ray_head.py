@@ -7,6 +7,7 @@ Both are turned off here, and the namespace would stop them anyway.
 import contextlib
 import importlib.util
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -48,6 +49,8 @@ class RayHead:
         shared = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
             "HOME": self._home,
             "PATH": _SEARCH_PATH,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_TMPDIR": self._home,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # no look-up of the route outside
             "RAY_USAGE_STATS_ENABLED": "0",

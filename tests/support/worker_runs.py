@@ -43,24 +43,17 @@ class WorkerRun:
     def started(self, **flags):
         kwargs = {"folder": str(self.site.folder), "noise": "global"}
         flags = _FLAGS | {"run_dir": self.path, "env_kwargs": json.dumps(kwargs)} | flags
-        command = [sys.executable, "-m", "rl_service", "train"]
-        command += [f"--{name}={value}" for name, value in flags.items()]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        if self._head:
-            command, environment = self._head.enter + command, self._head.environment
-        with subprocess.Popen(
-            command,
-            env=environment,
-            cwd=self.path.parent,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as trainer:
-            try:
-                yield trainer
-            finally:
-                trainer.kill()
-        wait_until(lambda: not self.site.survivors())
+        with self._command("train", flags) as trainer:
+            yield trainer
+
+    def populate_and_evaluate(self, **flags):
+        """The steps that one stores and the returns that the other reports, with two workers."""
+        flags |= {"env": _FLAGS["env"], "policy": "random", "num_envs": 2}
+        with self._command("populate", flags | {"steps": 25, "output_dir": self.path}) as process:
+            finish(process, 0)
+        with self._command("evaluate", flags | {"episodes": 5, "json": True}) as process:
+            report = next(line for line in finish(process, 0).splitlines() if line.startswith("{"))
+        return self.rows().tobytes(), json.loads(report)["returns"]
 
     def train(self, status=0, **flags):
         with self.started(**flags) as trainer:
@@ -82,10 +75,31 @@ class WorkerRun:
     def rows(self):
         return np.concatenate(list(open_steps(self.path).chunks()))
 
+    @contextlib.contextmanager
+    def _command(self, name, flags):
+        command = [sys.executable, "-m", "rl_service", name]
+        command += [f"--{flag}={value}" for flag, value in flags.items()]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if self._head:
+            command, environment = self._head.enter + command, self._head.environment
+        with subprocess.Popen(
+            command,
+            env=environment,
+            cwd=self.path.parent,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+        wait_until(lambda: not self.site.survivors())
 
-def finish(trainer, status):
+
+def finish(process, status):
     """Returns its output."""
-    output, _ = trainer.communicate(timeout=300)
-    assert trainer.returncode == status, output
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == status, output
     assert "Traceback" not in output
     return output
