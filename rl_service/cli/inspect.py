@@ -10,7 +10,7 @@ from rl_service.training.inspection import describe_report, inspect_run
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    run_dir: str = option(REQUIRED, "The run's folder. It may be training.")
+    run_dir: str = option(REQUIRED, "A run or buffer folder. It may be in use.")
     verify: bool = option(False, "Check every file of every checkpoint; status 1 on damage.")
     json: bool = option(False, "Print one JSON object on stdout.")
 

@@ -5,12 +5,11 @@ import logging
 import shlex
 
 from rl_service.cli.console import command_line, print_json
-from rl_service.collection.observers import Observer
+from rl_service.cli.observers import OBSERVERS_HELP, make_observers
 from rl_service.config.loading import read_config
 from rl_service.config.options import fields_of, option
 from rl_service.config.train import TrainConfig, given_values
-from rl_service.errors import Stopped, UsageError, describe
-from rl_service.plugins import load_callable
+from rl_service.errors import Stopped
 from rl_service.training.run import TrainResult, train
 
 log = logging.getLogger(__name__)
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(TrainConfig):
     config: str | None = option(None, "A YAML file of these options, or the name of a preset.")
-    observers: tuple[str, ...] = option((), "Observer subclasses to call, as module:Class.")
+    observers: tuple[str, ...] = option((), OBSERVERS_HELP)
     json: bool = option(False, "Print the result as one JSON object on stdout.")
 
 
@@ -27,24 +26,13 @@ def run(options: Options) -> None:
     flags = {k: v for k, v in given_values(options).items() if k in fields_of(TrainConfig)}
     config = TrainConfig(**(read_config(options.config) if options.config else {}) | flags)
     try:
-        result = train(config, [_make_observer(reference) for reference in options.observers])
+        result = train(config, make_observers(options.observers))
     except Stopped:
         log.info("Run the same command to carry on.")
         raise
     log.info(_summary(result))
     if options.json:
         print_json({**vars(result), "run_dir": str(result.run_dir)})
-
-
-def _make_observer(reference: str) -> Observer:
-    kind = load_callable(reference)
-    try:
-        observer = kind()
-    except Exception as error:
-        raise UsageError(f"Could not make {reference}: {describe(error)}") from error
-    if not isinstance(observer, Observer):
-        raise UsageError(f"{reference} must be a subclass of rl_service.Observer.")
-    return observer
 
 
 def _summary(result: TrainResult) -> str:

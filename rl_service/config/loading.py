@@ -34,6 +34,8 @@ def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     """The checked options that a config file or preset sets, as plain values."""
     path = find_file(name)
     values = read_yaml(path)
+    if not values:  # more likely a failed copy than a wish for the defaults
+        raise UsageError(f"{path} sets no option. Add 'key: value' lines, or leave out --config.")
     check_names(TrainConfig, values, str(path))
     fields = fields_of(TrainConfig)
     try:

@@ -64,7 +64,8 @@ def rules_of(field: dataclasses.Field) -> Rules:
 
 
 def default_of(field: dataclasses.Field) -> Any:
-    return field.default if field.default_factory is REQUIRED else field.default_factory()
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
 
 
 def check_names(owner: type, names: Iterable[object], source: str) -> None:

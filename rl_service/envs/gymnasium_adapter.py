@@ -49,7 +49,7 @@ class GymnasiumAdapter:
         self._state_holder().set_state(state["env"])
         for layer in self._layers:
             if isinstance(layer, wrappers.TimeLimit):
-                layer._elapsed_steps = steps_taken  # it offers no public way
+                vars(layer)["_elapsed_steps"] = steps_taken  # it offers no public way
 
     def close(self) -> None:
         self._env.close()

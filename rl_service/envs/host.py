@@ -69,9 +69,7 @@ class EnvHost:
             self._globals.seed(seed)
         observation, info = self._call("reset", lambda: self._env.reset(seed))
         flat = self._flat(observation)
-        return Outcome(
-            flat, _plain_info(info), snapshot=(with_snapshot and self.snapshot()) or None
-        )
+        return Outcome(flat, _plain_info(info), snapshot=self.snapshot() if with_snapshot else None)
 
     def step(self, action: np.ndarray, with_snapshot: bool = False) -> Outcome:
         raw = self._call("step", lambda: self._env.step(self._spaces.action.unflatten(action)))
@@ -82,7 +80,7 @@ class EnvHost:
             _finite_number(raw.discount, "discount"),
             raw.terminated,
             raw.truncated,
-            (with_snapshot and self.snapshot()) or None,
+            self.snapshot() if with_snapshot else None,
         )
 
     def snapshot(self) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
+from rl_service.training.buffer_inspection import inspect_buffer
 
 _AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd")
 
@@ -20,6 +21,8 @@ _AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd")
 def inspect_run(path: str | os.PathLike[str], verify: bool = False) -> dict[str, Any]:
     """Describes the newest good checkpoint. With `verify`, `damage` lists what is wrong in any."""
     run = RunFolder(path)
+    if not run.is_run() and (run.path / FILE_NAME).exists():
+        return inspect_buffer(run, verify)
     was_locked = run.is_locked()  # or a run that ends meanwhile would look killed
     try:
         report = run.read_newest(lambda checkpoint: _report(run, checkpoint, was_locked))
@@ -42,7 +45,8 @@ def describe_report(report: dict[str, Any]) -> str:
         and f"{report['train_step']:,} of {config['train_steps']:,}",
         "Environment steps": f"{report['env_steps']:,}",
         "Replay": f"{held}, on {replay['backend'] or 'disk'}",
-        "Checkpoints": "at train steps " + ", ".join(map(str, report["checkpoints"])),
+        "Checkpoints": "agent" in config
+        and "at train steps " + ", ".join(map(str, report["checkpoints"])),
         "Best evaluation": best
         and f"{best['mean_return']:,.1f} at train step {best['train_step']:,}",
         "Agent digest": report["digests"]["agent"],

@@ -6,18 +6,14 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from rl_service.collection.collector import Collector
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Audience, Observer
 from rl_service.config.train import TrainConfig, stored_values
-from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError, Stopped, UsageError
-from rl_service.replay.backend import open_backend
 from rl_service.replay.folder import empty_metadata
 from rl_service.replay.log import ReplayLog
-from rl_service.replay.transitions import TransitionPacker
 from rl_service.signals import StopRequest
 from rl_service.storage.checkpoints import read_checkpoint
 from rl_service.storage.run_folder import RunFolder
@@ -31,6 +27,7 @@ from rl_service.training.recovery import ResumePoint, refill_replay
 from rl_service.training.reporter import Reporter
 from rl_service.training.saving import SaveFailed, Saver, writing
 from rl_service.training.status import StatusObserver
+from rl_service.training.table_feed import TableFeed
 from rl_service.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
@@ -51,7 +48,12 @@ class Trainer:
         resources: contextlib.ExitStack,
     ) -> None:
         self._config, self._run, self._stop, self._resources = config, run, stop, resources
-        self.replay, self.model = _build_replay_and_model(config, run, envs.spaces, resources)
+        spaces = envs.spaces
+
+        self._feed = feed = resources.enter_context(contextlib.closing(TableFeed(config, spaces)))
+        empty = empty_metadata(spaces, config.replay_capacity, config.n_step, feed.backend_name)
+        self.replay = ReplayLog(run.replay, spaces.step_dtype, empty, feed, config.save_replay)
+        self.model = Model(config, spaces, feed.table, feed.widths)
 
         self._journal = Journal(run, config)
         self._status = resources.enter_context(contextlib.closing(StatusObserver()))
@@ -60,7 +62,7 @@ class Trainer:
         )
         resources.callback(self.reporter.close)
         own = [self.reporter, self._status, *self._journal.observers]
-        audience = Audience(envs.spaces, own, observers)
+        audience = Audience(spaces, own, observers)
         self.collector: Collector = Collector(
             envs, self.replay, audience, config.seed, self.model.observe
         )
@@ -93,18 +95,7 @@ class Trainer:
         log.info("Resuming %s at train step %s; replay holds %s.", self._run.path, step, held)
 
         self._open_run(parts)
-        state = self._state()
-        absent = sorted(state.keys() - parts.keys() - {"recorder"})
-        for name in absent:
-            log.warning("The checkpoint has no %s, so that part starts at its default.", name)
-        # A kill must lead back to the run as it now is, so any difference is committed at once.
-        differs = any(state.get(name) != parts.get(name) for name in ("config", *Journal.PARTS))
-        if point.damaged or absent or differs:
-            self._saver.to_set_aside = point.damaged
-            self.save()
-        else:
-            point.replay.publish(self._run.replay)
-            self._saver.tidy()
+        self._commit_any_difference(point)
         self._repair_exports()
         was = parts["config"]
         self._start_collecting((was["env"], was["env_kwargs"]) == (config.env, config.env_kwargs))
@@ -171,6 +162,20 @@ class Trainer:
         self._resources.callback(self._journal.close)
         self._journal.open(parts, self.collector.env_steps)
 
+    def _commit_any_difference(self, point: ResumePoint) -> None:
+        """A kill must lead back to the run as it now is, with its new options and its repairs."""
+        now, then = self._state(), point.checkpoint.parts
+        absent = sorted(now.keys() - then.keys() - {"recorder"})
+        for name in absent:
+            log.warning("The checkpoint has no %s, so that part starts at its default.", name)
+        differs = any(now.get(name) != then.get(name) for name in ("config", *Journal.PARTS))
+        if point.damaged or absent or differs:
+            self._saver.to_set_aside = point.damaged
+            self.save()
+        else:
+            point.replay.publish(self._run.replay)
+            self._saver.tidy()
+
     def _start_collecting(self, restore_episodes: bool) -> None:
         config = self._config
         if config.collect_steps_per_iteration and self.model.train_step < config.train_steps:
@@ -184,6 +189,7 @@ class Trainer:
 
     def _between_steps(self) -> None:
         self._stop.raise_if_requested()
+        self._feed.raise_if_failed()
         if self._saver.is_overdue():
             self.save()
 
@@ -249,21 +255,3 @@ class Trainer:
                 f"{last.train_step:,}. Run again to resume; --allow_config_change with a lower "
                 "--learning_rate or --reward_scale may help."
             ) from None
-
-
-def _build_replay_and_model(
-    config: TrainConfig, run: RunFolder, spaces: Spaces, resources: contextlib.ExitStack
-) -> tuple[ReplayLog, Model]:
-    """The log fills the backend's table, and the model samples it."""
-    pack = TransitionPacker(spaces, config.gamma)
-    item_spec = tf.TensorSpec([sum(pack.widths)], tf.float32)
-    backend = open_backend(config.replay_backend, item_spec, config.replay_capacity)
-    resources.callback(backend.table.close)
-    replay = ReplayLog(
-        run.replay,
-        spaces.step_dtype,
-        empty_metadata(spaces, config.replay_capacity, config.n_step, backend.name),
-        lambda windows: backend.table.add(pack(windows)),
-        persist=config.save_replay,
-    )
-    return replay, Model(config, spaces, backend.table, pack.widths)
