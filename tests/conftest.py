@@ -1,8 +1,24 @@
-"""Settings that must be in place before any test imports TensorFlow."""
+"""Settings that must be in place before any test imports TensorFlow, and common fixtures."""
 
+import logging
 import os
+
+import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # Rounding depends on the intra-op count, which is fixed at the process's first op.
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+
+
+@pytest.fixture
+def run_dir(tmp_path):
+    """Where a run may go; it does not exist yet."""
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def said(caplog):
+    """What the product has logged so far, as `said.text`."""
+    caplog.set_level(logging.INFO, "rl_service")
+    return caplog
