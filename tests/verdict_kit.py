@@ -69,7 +69,10 @@ class Dial(gymnasium.Env):
     def step(self, action):
         self._steps, self._lifetime = self._steps + 1, self._lifetime + 1
         at, _, event = os.environ.get("DIAL_CUE", "0:").partition(":")
-        if self._lifetime == int(at):
+        once = os.environ.get("DIAL_ONCE")  # a file to make, so that a new worker is spared
+        if self._lifetime == int(at) and not (once and Path(once).exists()):
+            if once:
+                Path(once).touch()
             if event == "raise":
                 raise RuntimeError("the dial broke")
             os.kill(os.getpid(), int(event))
@@ -78,6 +81,8 @@ class Dial(gymnasium.Env):
         return self._observe(), reward, False, self._steps == self._length, info
 
     def get_state(self):
+        if "DIAL_ONCE" in os.environ:
+            raise NotImplementedError  # so that the episode is lost with its worker
         return self._luck, self._steps
 
     def set_state(self, state):

@@ -5,7 +5,7 @@ import json
 import logging
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -101,18 +101,12 @@ class ExperimentEvaluator:
             envs = self._open_envs(episodes)
             policies = {role: source.bind(envs.spaces) for role, source in sources.items()}
 
-            scores = {}
+            scores: dict[str, Scores] = {}
             for role, source in sources.items():
                 if scores:  # new environments, since some carry state from one episode to the next
-                    envs = self._open_envs(episodes)
-                with contextlib.ExitStack() as side:
-                    progress = Progress(f"Evaluating the {role}", episodes, "episodes")
-                    tally = Tally(envs.spaces, side.enter_context(progress))
-                    own: list[Observer] = [tally]
-                    if folder:
-                        recorder = WholeEpisodeRecorder(folder / TRAJECTORIES[role])
-                        own.append(side.enter_context(contextlib.closing(recorder)))
-                    audience = Audience(envs.spaces, own, observers if role == "policy" else ())
+                    envs, observers = self._open_envs(episodes), ()
+                with _watching(role, envs, episodes, folder) as (tally, recorders):
+                    audience = Audience(envs.spaces, [tally, *recorders], observers)
                     run_episodes(
                         envs, policies[role], seed, episodes, audience, max_steps=max_episode_steps
                     )
@@ -138,6 +132,20 @@ class ExperimentEvaluator:
         count = min(self._placement.num_envs, episodes)
         self._envs = EnvGroup(self._spec, checked_placement(self._placement, num_envs=count))
         return self._envs
+
+
+@contextlib.contextmanager
+def _watching(
+    role: str, envs: EnvGroup, episodes: int, folder: Path | None
+) -> Iterator[tuple[Tally, list[Observer]]]:
+    """Our own observers for one side: its tally, and a recorder if there is a folder."""
+    with Progress(f"Evaluating the {role}", episodes, "episodes") as progress:
+        tally = Tally(envs.spaces, progress)
+        if folder:
+            with contextlib.closing(WholeEpisodeRecorder(folder / TRAJECTORIES[role])) as recorder:
+                yield tally, [recorder]
+        else:
+            yield tally, []
 
 
 def _choose_seed(seed: int | None, sources: Iterable[PolicySource]) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -102,11 +103,11 @@ def _figure(result: Evaluation, title: str, rows: int = 1) -> tuple[Figure, list
 
 
 def _with_legend(figure: Figure) -> Figure:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower left", frameon=False, fontsize=9)
+    figure.legend(handles=entries.values(), loc="outside lower left", frameon=False, fontsize=9)
     return figure
 
 

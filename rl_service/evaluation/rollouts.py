@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rl_service.collection.env_group import MOST_RETRIES, EnvGroup
 from rl_service.collection.observers import Audience
@@ -21,7 +21,8 @@ class Score(NamedTuple):
 
 def checked_placement(placement: Placement, **changes: int) -> Placement:
     """Holds a placement to the rules that `train` has for the same options."""
-    options = TrainConfig(**dataclasses.asdict(placement) | changes)
+    values: dict[str, Any] = dataclasses.asdict(placement) | changes
+    options = TrainConfig(**values)
     check_consistent(options)
     return Placement.of(options)
 
@@ -41,7 +42,8 @@ def run_episodes(
     One that reaches `max_steps` ends there, as truncated.
     """
     audience = audience or Audience(envs.spaces)
-    waiting, scores = collections.deque(range(count)), {}
+    waiting = collections.deque(range(count))
+    scores: dict[int, Score] = {}
     losses: collections.Counter[int] = collections.Counter()
     envs.episodes.clear()
     while len(scores) < count:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rl_service.errors import UsageError
+from rl_service.errors import RunError, UsageError
 from rl_service.policies.trained import TrainedPolicy
 from rl_service.storage import files
 
@@ -32,13 +32,18 @@ def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None
     if format == "onnx" and not importlib.util.find_spec("tf2onnx"):
         raise UsageError('ONNX export needs the onnx extra: pip install ".[onnx]"')
 
+    import tensorflow as tf
+
     from rl_service.policies.exportable import ExportableActor
 
     model = ExportableActor(policy.actor)
     model.assign(policy.actor, policy.train_step)
     with files.staged(output.absolute()) as temporary:
         if format == "saved_model":
-            model.saver().save(str(temporary))
+            try:
+                model.saver().save(str(temporary))
+            except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+                raise RunError(f"Could not write {output}: {error.message}") from error
         else:
             temporary.write_bytes(_to_onnx(model) if format == "onnx" else _to_tflite(model))
 

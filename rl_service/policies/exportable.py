@@ -20,7 +20,8 @@ class ExportableActor:
     def __init__(self, actor: Actor) -> None:
         self._spaces, self._features = actor.spaces, actor.features
         self._layers = [tf.Variable(layer, trainable=False) for layer in actor.layers]
-        self._statistics = actor.normalizer and tf.Variable(actor.normalizer.shift_and_scale)
+        normalizer = actor.normalizer
+        self._statistics = tf.Variable(normalizer.shift_and_scale) if normalizer else None
         self._noise = tf.Variable(0.0, trainable=False)
         self._train_step = tf.Variable(0, dtype=tf.int64, trainable=False)
 

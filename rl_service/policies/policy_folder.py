@@ -66,8 +66,9 @@ def merged(graph: Path, choice: Choice) -> Iterator[tuple[Path, int | None]]:
 
 
 def _choose_weights(graph: Path, choice: Choice) -> tuple[Path, int | None]:
-    is_triggers = graph.name in (*_GRAPH_FOLDERS, "collect_policy")
-    steps = exported_steps(graph.parent) if is_triggers else {}
+    place = graph.resolve()
+    is_part_of_a_set = place.name in (*_GRAPH_FOLDERS, "collect_policy")
+    steps = exported_steps(place.parent) if is_part_of_a_set else {}
     if choice == "latest":
         return (steps[max(steps)], max(steps)) if steps else (graph, None)
     if isinstance(choice, int) and choice in steps:

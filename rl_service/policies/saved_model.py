@@ -1,5 +1,6 @@
 """A TF-Agents SavedModel as a policy. Loading one runs its graph, so it must be trusted."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,8 +34,7 @@ class SavedModelPolicy:
             try:
                 self._load(folder)
                 self.train_step = int(self._model.get_train_step()) if step is None else step
-                blank = tf.nest.map_structure(_zeros, self._time_step_spec.observation)
-                first, second = (self.step(blank, None)[0] for _ in range(2))
+                samples = self._samples()
             except Exception as error:
                 weights = "its own weights" if step is None else f"the weights of step {step}"
                 cause = describe(error).splitlines()[0].replace(str(folder), "")
@@ -43,7 +43,7 @@ class SavedModelPolicy:
                 ) from error
         if step is None and self.train_step <= 0:
             log.warning("%s has no checkpoints beside it, so its weights may be untrained.", graph)
-        if not all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(second))):
+        if samples and not (graph.name == "policy" and self._become_greedy()):
             log.warning("%s samples its actions, so results will vary from run to run.", graph)
         self.reset()
 
@@ -73,7 +73,7 @@ class SavedModelPolicy:
             _filled(spec.discount, discount),
             batch,
         )
-        result = self._model.action(time_step, self._initial_state if state is None else state)
+        result = self._act(time_step, self._initial_state if state is None else state)
         return tf.nest.map_structure(lambda part: part.numpy()[0], result.action), result.state
 
     def fingerprint(self) -> str:
@@ -109,6 +109,26 @@ class SavedModelPolicy:
         takes_batch_size = self._model.signatures["get_initial_state"].structured_input_signature[1]
         batch_size = [tf.constant(1)] if takes_batch_size else []
         self._initial_state = self._model.get_initial_state(*batch_size)
+        self._act = self._model.action
+
+    def _samples(self) -> bool:
+        blank = tf.nest.map_structure(_zeros, self._time_step_spec.observation)
+        first, second = (tf.nest.flatten(self.step(blank, None)[0]) for _ in range(2))
+        return not all(map(np.array_equal, first, second))
+
+    def _become_greedy(self) -> bool:
+        """Takes the mode, as greedy_policy/ would have, if the distribution could be saved."""
+
+        def mode(time_step: TimeStep, state: Any) -> Any:
+            step = self._model.distribution(time_step, state)
+            return step._replace(action=tf.nest.map_structure(lambda x: x.mode(), step.action))
+
+        self._act = tf.function(mode, autograph=False)
+        with contextlib.suppress(Exception):
+            if not self._samples():
+                return True
+        self._act = self._model.action
+        return False
 
     def _action_bound(self, side: str) -> Any:
         """NaN, which compares false, where the spec has no bound."""

@@ -127,6 +127,16 @@ def test_the_number_of_environments_changes_nothing(run):
     assert evaluate(run, num_envs=3).to_json() == evaluate(run).to_json()
 
 
+def test_an_episode_lost_with_its_worker_is_run_again_and_recorded_once(tmp_path):
+    flags = "--policy=random", f"--env={kit.DIAL}", "--episodes=3", "--worker_type=process"
+    cue = {"DIAL_CUE": f"7:{int(signal.SIGKILL)}", "DIAL_ONCE": str(tmp_path / "killed")}
+    done = kit.command_without_tensorflow("evaluate", *flags, f"--output_dir={tmp_path}", **cue)
+    assert (tmp_path / "killed").exists() and done.returncode == 0, done.stderr
+    undisturbed = evaluate("random", env=kit.DIAL, episodes=3).to_json()
+    assert json.loads((tmp_path / "results.json").read_text()) == undisturbed
+    assert [len(each) for each in read_episodes(tmp_path / "policy_episodes.msgpack")] == [4] * 3
+
+
 def test_endless_episodes_can_be_cut_off():
     result = evaluate("random", env=kit.DIAL, env_kwargs={"length": 0}, max_episode_steps=9)
     assert set(result.lengths) == {9}

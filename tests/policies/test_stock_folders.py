@@ -1,5 +1,6 @@
 """Folders written by TF-Agents' own `PolicySavedModelTrigger`."""
 
+import json
 import os
 import shutil
 import signal
@@ -21,6 +22,8 @@ import verdict_kit as kit
 from rl_service import ExperimentEvaluator, load_policy
 from rl_service.cli.main import run_command
 from rl_service.errors import DamageError, UsageError
+
+pytestmark = pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
 
 OBSERVATION = BoundedTensorSpec([2], tf.float32, -10, 10)
 ACTION = BoundedTensorSpec([1], tf.float32, -2, 2)
@@ -158,6 +161,17 @@ def test_sigterm_still_ends_a_program_that_has_no_handler_but_after_the_clean_up
     assert [path.name for path in temporary.iterdir()] == ["rl-service-policy-other"]
 
 
+def test_weights_pruned_while_they_are_copied_give_way_to_others(stock, folder, monkeypatch):
+    newest, real_copy = folder / "checkpoints" / "policy_checkpoint_0000000010", shutil.copyfile
+
+    def copy_and_prune(source, target):
+        real_copy(source, target)
+        shutil.rmtree(newest, ignore_errors=True)
+
+    monkeypatch.setattr(shutil, "copyfile", copy_and_prune)
+    assert load_policy(folder)(PROBE) == pytest.approx(stock[1][9])
+
+
 @pytest.mark.slow
 def test_stock_sac_is_greedy_where_it_can_be_and_says_when_it_samples(tmp_path, caplog):
     step, adam = tf.Variable(0, dtype=tf.int64), tf.keras.optimizers.Adam
@@ -173,9 +187,13 @@ def test_stock_sac_is_greedy_where_it_can_be_and_says_when_it_samples(tmp_path, 
     )
     actions = write_with_stock_trigger(tmp_path / "sac", agent, step)
     assert load_policy(tmp_path / "sac")(PROBE) == pytest.approx(actions[10])
-    assert "samples its actions" not in caplog.text
     shutil.rmtree(tmp_path / "sac" / "greedy_policy")
-    assert load_policy(tmp_path / "sac").train_step == 10
+    assert load_policy(tmp_path / "sac")(PROBE) == pytest.approx(actions[10])
+    assert "samples its actions" not in caplog.text
+    flags = f"--policy={tmp_path / 'sac'}", f"--env={kit.DIAL}", "--episodes=1", "--json"
+    done = kit.python("-m", "rl_service", "evaluate", *flags)
+    assert json.loads(done.stdout)["mean_return"] == first_return(tmp_path / "sac")
+    load_policy((tmp_path / "sac" / "policy").rename(tmp_path / "sac" / "collect_policy"))
     assert "samples its actions" in caplog.text
 
 
