@@ -24,6 +24,7 @@ from statistics import median
 
 import numpy as np
 from gymnasium.spaces import Box
+from peers import add_peer_python_flag, peer_python
 
 from rl_service.config.train import TrainConfig, stored_values
 from rl_service.envs.spaces import Spaces
@@ -147,7 +148,7 @@ def output_of(*command: object) -> str:
     return subprocess.check_output([str(part) for part in command], text=True)
 
 
-def compare(folder: Path, peer_python: str, repeats: int) -> None:
+def compare(folder: Path, peer: Path, repeats: int) -> None:
     runs = [FullRun(folder / str(held), held) for held in (SMALL, LARGE)]
     model = make_model(runs[0].table)
     model.update()
@@ -159,7 +160,7 @@ def compare(folder: Path, peer_python: str, repeats: int) -> None:
     small, large = (median(times[CONFIG.keep_checkpoints :]) for times in pauses)
     memory = extra_megabytes(runs[1], model)
 
-    lines = output_of(peer_python, "-c", PEER, folder / "peer.pkl", LARGE, repeats).splitlines()
+    lines = output_of(peer, "-c", PEER, folder / "peer.pkl", LARGE, repeats).splitlines()
     peer_save, peer_load = np.median(np.loadtxt(lines, ndmin=2), axis=0)
 
     def restore_afresh(held: int, backend: str, capacity: int) -> float:
@@ -182,7 +183,7 @@ def compare(folder: Path, peer_python: str, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer_python", help="an interpreter that has Stable-Baselines3")
+    add_peer_python_flag(parser)
     parser.add_argument("--folder", help="where to write 700 MB; a temporary folder if unset")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--restore", nargs=3, help=argparse.SUPPRESS)
@@ -193,12 +194,9 @@ def main() -> None:
         folder, backend, capacity = options.restore
         print(restore(Path(folder), backend, int(capacity)))
         return
-    if not options.peer_python:
-        from peers import peer_python
-
-        options.peer_python = peer_python()
+    peer = options.peer_python or peer_python()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        compare(Path(folder), options.peer_python, options.repeats)
+        compare(Path(folder), peer, options.repeats)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 from rl_service.replay import rows as row_arrays
 from rl_service.replay.metadata import ReplayMetadata, Segment
 from rl_service.replay.rows import Windows
-from rl_service.replay.segments import SegmentFolder
+from rl_service.replay.segments import SegmentFolder, read_ahead
 
 
 class ReplayLog:
@@ -36,6 +36,15 @@ class ReplayLog:
         self._window = max(empty.sequence_length - 1, 1)
         self._buffer = np.empty((self.segments.rows_a_segment, dtype.itemsize), np.uint8)
         self.clear()
+
+    def clear(self) -> None:
+        """Forgets every row. Files go only when no commit lists them."""
+        self.num_items = self.next_episode = 0
+        self._rows_logged = self._buffered = self._sealed_rows = 0
+        self._sealed: list[Segment] = []
+        self._pending = np.empty(0, self._dtype)
+        self._unfinished: dict[int, int] = {}
+        self._truncations: list[tuple[int, int, int]] = []
 
     @property
     def num_rows(self) -> int:
@@ -84,7 +93,9 @@ class ReplayLog:
             self._pending = row_arrays.concatenate([self.segments.read(saved.pending)], self._dtype)
         self._forget_evicted()
         chunks = self.segments.chunks(saved, newest=self.num_items + len(self._pending))
-        for windows in row_arrays.windows_in_order(chunks, self._window, self.num_items):
+        for windows in row_arrays.windows_in_order(
+            read_ahead(chunks), self._window, self.num_items
+        ):
             self._on_windows(windows)
             on_progress(len(windows))
 
@@ -97,15 +108,6 @@ class ReplayLog:
         rows = row_arrays.concatenate(parts, self._dtype)
         row_arrays.mark_truncated(rows, [(episode, step) for episode, step, _ in self._truncations])
         yield rows
-
-    def clear(self) -> None:
-        """Forgets every row. Files go only when no commit lists them."""
-        self.num_items = self.next_episode = 0
-        self._rows_logged = self._buffered = self._sealed_rows = 0
-        self._sealed: list[Segment] = []
-        self._pending = np.empty(0, self._dtype)
-        self._unfinished: dict[int, int] = {}
-        self._truncations: list[tuple[int, int, int]] = []
 
     def _release_pending(self) -> None:
         windows, complete = row_arrays.find_windows(self._pending, self._window)

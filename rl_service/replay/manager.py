@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import numbers
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -228,6 +229,6 @@ class ReplayBufferManager:
 
 def _count(name: str, value: Any) -> int:
     """Takes 1e6 too, since that is how people write a capacity."""
-    if not isinstance(value, int | float | np.number) or not (value >= 1 and value % 1 == 0):
+    if not (isinstance(value, numbers.Real) and float(value) >= 1 and float(value).is_integer()):
         raise UsageError(f"{name} is {value!r}, but must be a whole number, 1 or more.")
-    return int(value)
+    return int(float(value))

@@ -1,12 +1,12 @@
 """Replay in a Reverb server inside this process, which therefore cannot outlive it."""
 
 import contextlib
+import math
 import os
 import queue
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,15 +15,15 @@ import reverb
 import tensorflow as tf
 
 from rl_service.errors import RunError, describe
-from rl_service.replay.loopback import confine_to_loopback, require_loopback_binding
-
-__all__ = ["ReverbBackend", "require_loopback_binding"]
+from rl_service.replay.loopback import confine_to_loopback
 
 _TABLE = "replay"
 _MOST_UNCONFIRMED = 48  # Reverb logs warnings from 50
 _ITEMS_A_JOB = 2000
 _STALE_SHARE = 0.01
+_POLL_SECONDS = 0.1
 _STOP = object()
+_stderr_lock = threading.RLock()
 
 
 class ReverbBackend:
@@ -45,8 +45,12 @@ class ReverbBackend:
         self._closed = False
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
         threading.Thread(target=self._work, name="reverb", daemon=True).start()
-        with _reverb_chatter_dropped():
-            self._wait(self._submit(self._start))
+        try:
+            with _reverb_chatter_dropped():
+                self._wait(self._submit(self._start))
+        except BaseException:
+            self._jobs.put(_STOP)
+            raise
 
     @property
     def port(self) -> int:
@@ -64,8 +68,9 @@ class ReverbBackend:
 
     def sample(self, batch_size: int, seed: int) -> np.ndarray:
         is_stale = self._added_since_sample > _STALE_SHARE * self._size
-        if self._ahead and self._ahead[0] == batch_size and not is_stale:
-            batch = self._wait(self._ahead[1])
+        ahead, self._ahead = self._ahead, None  # taken first, in case Ctrl-C lands below
+        if ahead and ahead[0] == batch_size and not is_stale:
+            batch = self._wait(ahead[1])
         else:
             with _reverb_chatter_dropped():
                 batch = self._wait(self._submit(self._draw_afresh, batch_size))
@@ -97,22 +102,22 @@ class ReverbBackend:
         return result
 
     def _wait(self, result: queue.SimpleQueue) -> Any:
-        deadline = time.monotonic() + self.timeout_seconds
-        while True:
+        # Polls are counted, not the clock, which runs on while Ctrl-Z has the server suspended too.
+        for _ in range(math.ceil(self.timeout_seconds / _POLL_SECONDS)):
             with contextlib.suppress(queue.Empty):
-                value = result.get(timeout=0.2)
+                value = result.get(timeout=_POLL_SECONDS)
                 self._raise_any_failure()
                 return value
-            if time.monotonic() > deadline:
-                self._failure = TimeoutError(f"no answer in {self.timeout_seconds:g} seconds")
             self._raise_any_failure()
+        self._failure = TimeoutError(f"no answer in {self.timeout_seconds:g} seconds")
+        self._raise_any_failure()
 
     def _raise_any_failure(self) -> None:
         if self._failure:
             raise RunError(
                 f"The Reverb server failed ({describe(self._failure)}). "
                 "Run again to resume, perhaps with --replay_backend=tf_uniform."
-            )
+            ) from self._failure
 
     # What follows runs on the thread.
 
@@ -181,7 +186,7 @@ class ReverbBackend:
 def _reverb_chatter_dropped() -> Iterator[None]:
     """Reverb's C++ logs obey no setting. Holds stderr briefly, and passes on everyone else's."""
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+    with _stderr_lock, tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
         os.dup2(held.fileno(), 2)
         try:
             yield

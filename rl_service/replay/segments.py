@@ -17,6 +17,8 @@ from rl_service.replay.metadata import FORMAT_VERSION, ReplayMetadata, Segment
 from rl_service.storage import files
 
 SEGMENT_BYTES = 8 << 20  # bounds the memory that saving and loading need
+_READ_AHEAD_BYTES = 1 << 20
+_ROWS_A_PIECE = 4096  # about a second of a refill of Reverb, so that its progress shows
 _SUFFIX = ".safetensors"
 _CHECKSUM = re.compile("[0-9a-f]{32}")
 
@@ -127,3 +129,23 @@ class SegmentFolder:
 
     def _file_names(self) -> set[str]:
         return set(os.listdir(self.folder)) if self.folder.is_dir() else set()
+
+
+def read_ahead(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """The same rows, in pieces of even size. A thread reads on while the caller works."""
+
+    def take() -> np.ndarray | None:
+        parts, size = [], 0
+        while size < _READ_AHEAD_BYTES and (rows := next(chunks, None)) is not None:
+            parts.append(rows)
+            size += rows.nbytes
+        if len(parts) > 1:
+            return row_arrays.concatenate(parts, parts[0].dtype)
+        return parts[0] if parts else None
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(take)
+        while (joined := coming.result()) is not None:
+            coming = thread.submit(take)
+            for start in range(0, len(joined), _ROWS_A_PIECE):
+                yield joined[start : start + _ROWS_A_PIECE]

@@ -29,7 +29,7 @@ class TransitionPacker:
             discount = np.where(is_real, carried * windows.rows["discount"][index], discount)
         columns = (
             self._features(first["observation"]),
-            self._spaces.to_unit_action(first["action"]),
+            self._spaces.to_unit_action(np.asfortranarray(first["action"])),  # long inner loops
             reward[:, None],
             discount[:, None],
             self._features(windows.at(-1)["next_observation"]),

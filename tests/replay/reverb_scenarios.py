@@ -68,30 +68,37 @@ def outsider():
 def stopped_server():
     """What each call does once the server is gone. The process then ends with threads stuck."""
     from rl_service.errors import RunError
+    from rl_service.replay.reverb_backend import _reverb_chatter_dropped
 
-    def outcome(call, timeout=0.5, interrupt=False):
+    def outcome(call, timeout=0.5):
         table = open_table()
+        with _reverb_chatter_dropped():
+            table.server.stop()
         table.timeout_seconds = timeout
-        table.server.stop()
-        if interrupt:
-            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             for _ in range(1000):  # some calls are answered from what was drawn ahead, or queued
                 call(table)
         except (RunError, KeyboardInterrupt) as error:
             return f"{type(error).__name__}: {error}"
         finally:
+            table.timeout_seconds = 0.5
             table.close()
         return "returned"
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    return {
+    report = {
         "add": outcome(lambda table: table.add(ITEMS)),
         "sample": outcome(lambda table: table.sample(4, 0)),
         "clear": outcome(lambda table: table.clear()),
         "close": outcome(lambda table: table.close()),
-        "ctrl_c": outcome(lambda table: table.sample(9, 0), timeout=3600, interrupt=True),
     }
+
+    def sample_until_ctrl_c(table):
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            table.sample(4, 0)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return {**report, "ctrl_c": outcome(sample_until_ctrl_c, timeout=3600)}
 
 
 def never_closed():

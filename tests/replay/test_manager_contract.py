@@ -129,12 +129,14 @@ def test_holds_any_nested_spec(make_manager, backend, as_spec):
     assert manager.get_dataset(4, num_steps=1).element_spec[0]["image"].shape == [4, 1, 3]
 
 
-@pytest.mark.parametrize("size", [2, 4])
-def test_windows_stay_inside_episodes_as_the_capacity_wraps(make_manager, backend, size):
+@pytest.mark.parametrize(
+    ("size", "longest"), [(2, 5000), (4, 100), pytest.param(4, 5000, marks=pytest.mark.slow)]
+)
+def test_windows_stay_inside_episodes_as_the_capacity_wraps(make_manager, backend, size, longest):
     manager = make_manager(backend, capacity=20, sequence_length=size)
     _, observer = manager.create_replay_buffer()
     expected = []
-    for number, length in enumerate([1, 2, 5000, 1, 2, 1]):
+    for number, length in enumerate([1, 2, longest, 1, 2, 1]):
         feed(observer, episode(number, length, terminated=number % 2))
         expected += windows_of(number, length, size)
     assert manager.num_frames() == 20

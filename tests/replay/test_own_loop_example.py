@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from replay_kit import BUILT_IN
+from replay_kit import BUILT_IN, needs_reverb
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/own_loop.py"
@@ -39,10 +39,10 @@ def without_tracing():
 
 @pytest.mark.usefixtures("without_tracing")
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("backend", BUILT_IN)
-def test_trains_and_resumes(tmp_path, backend, capsys):
+@needs_reverb
+def test_trains_on_one_backend_and_resumes_on_the_other(tmp_path, capsys):
     train = runpy.run_path(str(EXAMPLE))["train"]
-    for steps in (2, 4):
+    for backend, steps in [("reverb", 2), ("tf_uniform", 4)]:
         train(tmp_path, backend, steps, warmup=5, save_interval=2)
     assert capsys.readouterr().out.splitlines() == [
         "From train step 0, with 0 frames",

@@ -28,6 +28,7 @@ ALL = 10_000
 @pytest.fixture
 def small_segments(monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 16 * SPACES.step_dtype.itemsize)
+    monkeypatch.setattr(segments, "_READ_AHEAD_BYTES", 10 * SPACES.step_dtype.itemsize)
 
 
 class Replay:
@@ -186,6 +187,15 @@ def test_a_gap_stays_shut_when_a_later_one_is_dropped(tmp_path):
         gone |= {(0, step) for each in saved.segments[lost] for step in folder.read(each)["step"]}
         replay = Replay(tmp_path, 3, saved=folder.without(saved, dict(saved.segments[lost])))
     assert_joins_nothing(Replay(tmp_path, 3, saved=replay.save()).table.items, gone)
+
+
+def test_a_refill_reports_progress_within_a_large_segment(tmp_path):
+    replay, rows, counts = Replay(tmp_path, 1), np.zeros(ALL, SPACES.step_dtype), []
+    replay.play([rows])
+    saved = replay.save()
+    replay.log.restore(saved, counts.append)
+    assert len(saved.segments) == 1
+    assert sum(counts) == ALL > 2 * max(counts)
 
 
 def test_files_are_sized_for_the_steps_and_a_save_writes_only_new_ones(tmp_path):

@@ -32,7 +32,9 @@ def run(scenario, prefix=()):
 
 
 def why_no_namespaces():
-    probe = "ip link add name one type veth peer name two && unshare --net true && nsenter --version"
+    probe = (
+        "ip link add name one type veth peer name two && unshare --net true && nsenter --version"
+    )
     try:
         done = subprocess.run([*NEW_NAMESPACE, "sh", "-c", probe], capture_output=True, text=True)
     except OSError as error:
