@@ -1,6 +1,10 @@
 """A manager's NumPy insides in the shapes that TF-Agents expects: observer, dataset and buffer."""
 
-from collections.abc import Callable
+import atexit
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -58,8 +62,9 @@ def make_dataset(
     specs = codec.leaves.values()
 
     def sample_leaves() -> list[Any]:
-        records, probability = sample()
-        return [*codec.unpack(records.reshape(outer_shape)), np.float32(probability)]
+        with _draws.one():
+            records, probability = sample()
+            return [*codec.unpack(records.reshape(outer_shape)), np.float32(probability)]
 
     def draw(_: tf.Tensor) -> tuple[Any, SampleInfo]:
         dtypes = [*(spec.dtype for spec in specs), tf.float32]
@@ -72,3 +77,38 @@ def make_dataset(
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     return tf.data.Dataset.from_tensors(0).repeat().map(draw).with_options(options)
+
+
+class _Draws:
+    """Holds the interpreter's exit until every dataset that prefetches has filled up and rests.
+
+    Python ends any thread that calls into it during its exit, and TensorFlow would then wait for
+    that thread for ever.
+    """
+
+    _REST_SECONDS, _MOST_RESTS = 0.5, 60
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._begun = self._ended = 0
+
+    @contextlib.contextmanager
+    def one(self) -> Iterator[None]:
+        with self._lock:
+            self._begun += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._ended += 1
+
+    def wait_for_rest(self) -> None:
+        for _ in range(self._MOST_RESTS if self._begun else 0):
+            ended = self._ended
+            time.sleep(self._REST_SECONDS)
+            if self._begun == ended:
+                return
+
+
+_draws = _Draws()
+atexit.register(_draws.wait_for_rest)

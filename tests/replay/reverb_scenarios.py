@@ -113,9 +113,9 @@ def never_closed():
         manager = ReplayBufferManager(ArraySpec((3,), np.float32), 1000, folder, 1, "reverb")
         _, observer = manager.create_replay_buffer()
         batches = iter(manager.get_dataset(64).prefetch(50))
-        for _ in range(100):
+        for _ in range(20):
             observer(ITEMS)
-            next(batches)
+        next(batches)  # the other 49 are still being drawn as the process ends
         return {"frames": manager.num_frames()}
 
 

@@ -57,4 +57,4 @@ def test_with_the_server_stopped_no_call_hangs_and_ctrl_c_is_heard():
 
 
 def test_the_process_ends_cleanly_without_close():
-    assert run("never_closed") == {"frames": 500}
+    assert run("never_closed") == {"frames": 100}
