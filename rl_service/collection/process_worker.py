@@ -25,6 +25,11 @@ _QUOTED_LINES, _QUOTED_CHARACTERS = 3, 400
 class ProcessWorker:
     """A `Worker`. A timeout of 0 is never. `launcher` is a command to start the process through."""
 
+    _is_built: bool  # the environment is; until then a call is held back
+    _is_idle: bool
+    _deadline: float | None
+    _loss: str | None  # why the process is gone
+
     def __init__(self, spec: EnvSpec, timeout: float, launcher: Sequence[str] = ()) -> None:
         self._spec, self._timeout, self._launcher = spec, timeout, launcher
         self._start()
@@ -57,7 +62,7 @@ class ProcessWorker:
 
     def _start(self) -> None:
         self._is_built = self._is_idle = False
-        self._loss: str | None = None
+        self._loss = None
         self._start_seconds = self._timeout and max(self._timeout, LEAST_START_SECONDS)
         self._deadline = _after(self._start_seconds)
         try:

@@ -64,6 +64,10 @@ class EnvActor:
 class RayWorker:
     """A `Worker`. Ray places its actor, restarts it if it dies, and ends it with the trainer."""
 
+    _starting: bool  # until the actor is placed, a call is held back
+    _answer: concurrent.futures.Future
+    _deadline: float
+
     def __init__(self, spec: EnvSpec, timeout: float, address: str | None) -> None:
         self._ray = join_cluster(address)
         self._spec, self._timeout = spec, timeout

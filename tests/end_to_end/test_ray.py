@@ -59,6 +59,7 @@ def test_ray_workers_give_the_same_run_quietly(head, tmp_path, inline_result):
     assert sorted(run.site.pids("close")) == sorted(run.site.pids("build"))
 
 
+@pytest.mark.slow
 def test_so_does_a_run_whose_actor_and_trainer_are_killed(head, tmp_path, inline_result):
     run = WorkerRun(tmp_path, head)
     run.site.lay("hang", step=4)

@@ -18,6 +18,7 @@ def inline_result(tmp_path_factory):
     return run.result()
 
 
+@pytest.mark.slow
 def test_process_workers_give_the_same_run(tmp_path, inline_result):
     run = WorkerRun(tmp_path)
     assert "Warning" not in run.train(worker_type="process")
@@ -43,7 +44,7 @@ def test_so_does_a_run_whose_workers_and_trainer_are_stopped_and_killed(tmp_path
         run.wait_for("hang", trainer)
     assert inspect_run(run.path)["state"] == "interrupted"
 
-    run.train(worker_type="inline")
+    run.train(worker_type="process")
     assert not run.site.traps()
     assert run.result() == inline_result
     assert_recording_matches(*(run.path / "episodes").iterdir(), run.rows())
