@@ -45,7 +45,7 @@ class SavedModelPolicy:
             log.warning("%s has no checkpoints beside it, so its weights may be untrained.", graph)
         if samples and not (graph.name == "policy" and self._become_greedy()):
             log.warning("%s samples its actions, so results will vary from run to run.", graph)
-        self.reset()
+        self._state: Any = None
 
     def __call__(self, observation: Any) -> Any:
         action, self._state = self.step(observation, self._state)
