@@ -77,7 +77,7 @@ class ActorCriticAgent(tf_agent.TFAgent):
 
     def update(self, batch: Batch) -> Metrics:
         """One gradient update, which advances `train_step` by one."""
-        metrics = {}
+        metrics: Metrics = {}
         if self.config.reward_scale != 1:
             batch = batch._replace(reward=batch.reward * self.config.reward_scale)
         if self.rnd:
