@@ -44,7 +44,10 @@ class GraphCall:
     def wait(self) -> list[np.ndarray]:
         """The outputs of the call that was started."""
         outputs, self._outputs = self._outputs or [], None
-        self._background.wait()
+        try:
+            self._background.wait()
+        finally:
+            self._background.clear_error()  # or it would refuse all later work
         return _views(outputs)
 
     def _to_tensors(self, arguments: Sequence[np.ndarray]) -> list[tf.Tensor]:

@@ -48,19 +48,32 @@ def run_loop(
             status.progress.advance(config.num_envs)
 
     explore = functools.partial(_finite_actions, model)
-    status.begin_phase("Training", config.train_steps, model.train_step)
-    while model.train_step < config.train_steps:
-        between_steps()
-        if position.collected < config.collect_steps_per_iteration:
-            collector.collect(explore)
-            position.collected += 1
-            status.progress.advance(0)
-            continue
+
+    def collect() -> None:
+        collector.collect(explore)
+        position.collected += 1
+        status.progress.advance(0)
+
+    def update() -> None:
         learner.update()
         position.updated += 1
         if position.updated >= config.updates_per_iteration:
             position.collected = position.updated = 0
         status.progress.advance()
+
+    status.begin_phase("Training", config.train_steps, model.train_step)
+    while model.train_step < config.train_steps:
+        between_steps()
+        steps_left = config.collect_steps_per_iteration - position.collected
+        if steps_left == 1 and model.start_update_early():
+            try:
+                collect()  # while TensorFlow's threads are busy with the update
+            finally:
+                update()  # also after a fault, since the weights have moved by now
+        elif steps_left > 0:
+            collect()
+        else:
+            update()
         learner.fire_due_triggers()
 
 

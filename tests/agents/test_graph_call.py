@@ -66,3 +66,22 @@ def test_an_error_in_the_graph_is_raised():
     call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
     with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
         call([np.float32([np.nan])])
+
+
+def test_a_started_call_gives_the_same_results_and_leaves_other_ops_free():
+    _, call = make_accumulator()
+    call.start([np.ones((3, 2), np.float32), np.array(2)])
+    assert call.is_running
+    assert tf.add(1, 2).numpy() == 3
+    assert call.wait()[0].tolist() == [6, 6]
+    assert not call.is_running
+    assert call([np.ones((1, 2), np.float32), np.array(1)])[0].tolist() == [7, 7]
+
+
+def test_an_error_in_a_started_call_is_raised_by_the_wait():
+    call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
+    call.start([np.float32([np.nan])])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
+        call.wait()
+    call.start([np.float32([1])])
+    assert call.wait()[0] == 1
