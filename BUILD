@@ -19,5 +19,5 @@ filegroup(
             "pyproject.toml",
         ],
         exclude = ["**/__pycache__/**"],
-    ),
+    ) + ["//tools:options_reference.py"],
 )

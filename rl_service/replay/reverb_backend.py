@@ -34,7 +34,7 @@ class ReverbBackend:
     """
 
     exact = False  # Reverb's sampler takes no seed
-    overhead_bytes = 1500
+    overhead_bytes = 1800
     timeout_seconds = 30.0
 
     def __init__(self, item_spec: tf.TensorSpec, capacity: int) -> None:
