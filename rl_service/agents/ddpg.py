@@ -35,10 +35,15 @@ class DdpgAgent(ActorCriticAgent):
 
         def loss(actor: Layers) -> tuple[tf.Tensor, None]:
             action = tf.tanh(perceptron(actor, batch.observation))
-            value = lowest_value(self.critics[:1], batch.observation, action)
+            value = self._value_in_halves(tf.concat([batch.observation, action], axis=1))
             return self._with_cloning(-tf.reduce_mean(value), value, action, batch), None
 
         actor_loss, _ = self.actor.minimize(loss, self.scheduled("learning_rate"))
         self.target_actor.move_towards(self.actor, self.config.tau)
         self._move_target_critics()
         return actor_loss
+
+    def _value_in_halves(self, inputs: tf.Tensor) -> tf.Tensor:
+        """The first critic's estimate. Nothing else can run beside it, so two cores share it."""
+        layers, half = self.critics[0].layers(), tf.shape(inputs)[0] // 2
+        return tf.concat([perceptron(layers, rows) for rows in tf.split(inputs, [half, -1])], 0)

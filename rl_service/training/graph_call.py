@@ -30,11 +30,11 @@ class GraphCall:
         return self._outputs is not None
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _views(self._execute(self._to_tensors(arguments)))
+        return _views(self._execute(_to_tensors(arguments)))
 
     def start(self, arguments: Sequence[np.ndarray]) -> None:
         """Returns while TensorFlow's threads run the graph, with no need for the GIL."""
-        inputs, foreground = self._to_tensors(arguments), self._context.executor
+        inputs, foreground = _to_tensors(arguments), self._context.executor
         self._context.executor = self._background
         try:
             self._outputs = self._execute(inputs)
@@ -50,14 +50,15 @@ class GraphCall:
             self._background.clear_error()  # or it would refuse all later work
         return _views(outputs)
 
-    def _to_tensors(self, arguments: Sequence[np.ndarray]) -> list[tf.Tensor]:
-        device = self._context.device_name
-        return [tf.__internal__.EagerTensor(argument, device) for argument in arguments]
-
     def _execute(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         return execute.execute(
             self._name, self._output_count, inputs + self._captured, self._attributes, self._context
         )
+
+
+def _to_tensors(arguments: Sequence[np.ndarray]) -> list[tf.Tensor]:
+    """With no device named, since placing a tensor costs an op of its own."""
+    return [tf.__internal__.EagerTensor(argument, None) for argument in arguments]
 
 
 def _views(outputs: Sequence[tf.Tensor]) -> list[np.ndarray]:
