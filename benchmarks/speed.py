@@ -35,6 +35,7 @@ class Trainer:
     is_peer: bool = False
 
 
+WARMUP_STEPS = 4_992  # about the HalfCheetah preset's, and a whole number of bursts
 TRAINERS = {
     "ours": Trainer("rl-service, tf_uniform", "ours"),
     "ours-reverb": Trainer("rl-service, Reverb", "ours", "reverb"),
@@ -76,7 +77,9 @@ def race(names: list[str], options: argparse.Namespace) -> tuple[Readings, float
         matrix_rates.append(float(run_fresh([sys.executable, "-m", "contestants.matrix_rate"])[1]))
         for name in names:
             job, trainer = look_up(name)
-            job = dataclasses.replace(job, backend=trainer.backend, seconds=options.seconds)
+            job = dataclasses.replace(
+                job, backend=trainer.backend, seconds=options.seconds, warmup_steps=WARMUP_STEPS
+            )
             python = options.peer_python if trainer.is_peer else sys.executable
             readings[name].append(reading := measure(trainer.module, job, python))
             print(f"Round {round_number}: {name}, {reading['rate']:,.0f} steps/s", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Calling a compiled graph with the least overhead. The one user of TensorFlow's private names."""
 
+import collections
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,32 +24,40 @@ class GraphCall:
             part for pair in self._context.function_call_options.as_attrs().items() for part in pair
         )
         self._background = executor.new_executor(enable_async=True)
-        self._outputs: list[tf.Tensor] | None = None
+        self._started: collections.deque[list[tf.Tensor]] = collections.deque()
 
     @property
-    def is_running(self) -> bool:
-        return self._outputs is not None
+    def pending(self) -> int:
+        """Calls that were started and not yet waited for."""
+        return len(self._started)
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         return _views(self._execute(_to_tensors(arguments)))
 
     def start(self, arguments: Sequence[np.ndarray]) -> None:
-        """Returns while TensorFlow's threads run the graph, with no need for the GIL."""
+        """Returns at once. TensorFlow's threads run the calls in order, with no need of the GIL."""
         inputs, foreground = _to_tensors(arguments), self._context.executor
         self._context.executor = self._background
         try:
-            self._outputs = self._execute(inputs)
+            self._started.append(self._execute(inputs))
         finally:
             self._context.executor = foreground
 
     def wait(self) -> list[np.ndarray]:
-        """The outputs of the call that was started."""
-        outputs, self._outputs = self._outputs or [], None
+        """The outputs of the oldest pending call."""
+        try:
+            return _views(self._started.popleft())
+        except Exception:
+            self.drain()
+            raise
+
+    def drain(self) -> None:
+        """Lets the pending calls end, and drops their outputs."""
+        self._started.clear()
         try:
             self._background.wait()
         finally:
             self._background.clear_error()  # or it would refuse all later work
-        return _views(outputs)
 
     def _execute(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         return execute.execute(

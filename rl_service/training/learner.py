@@ -38,8 +38,10 @@ class Learner:
 
     def update(self) -> None:
         self._model.update()
-        step = self._model.train_step
-        self._due = [trigger for trigger in self._triggers if step % trigger.interval == 0]
+        self._due = self.triggers_at(self._model.train_step)
+
+    def triggers_at(self, train_step: int) -> list[Trigger]:
+        return [trigger for trigger in self._triggers if train_step % trigger.interval == 0]
 
     def fire_due_triggers(self) -> None:
         while self._due:

@@ -34,8 +34,11 @@ def run_loop(
     learner: Learner,
     status: StatusObserver,
     between_steps: Callable[[], None],
+    wants_pause: Callable[[], bool],
 ) -> None:
-    """`between_steps` is called wherever the state is whole; it may save, or raise to stop."""
+    """`between_steps` may save, or raise to stop. It is called only where the state is whole, and
+    always before the next step if `wants_pause`.
+    """
     learner.fire_due_triggers()  # left over if the run was stopped in the middle of them
 
     if config.collect_steps_per_iteration and model.train_step < config.train_steps:
@@ -61,15 +64,28 @@ def run_loop(
             position.collected = position.updated = 0
         status.progress.advance()
 
+    def is_clear_ahead() -> bool:
+        """Whether nothing but one step comes between the running update and the next."""
+        step = model.train_step + 1
+        takes_turns = config.collect_steps_per_iteration == config.updates_per_iteration == 1
+        is_needed = step == config.train_steps or learner.triggers_at(step) or wants_pause()
+        return takes_turns and not is_needed
+
+    def collect_beside_updates() -> None:
+        while model.is_updating:
+            try:
+                collect()
+                if is_clear_ahead():
+                    model.start_update_early()  # queued, so TensorFlow never waits for Python
+            finally:
+                update()  # also after a fault, since the weights have moved by now
+
     status.begin_phase("Training", config.train_steps, model.train_step)
     while model.train_step < config.train_steps:
         between_steps()
         steps_left = config.collect_steps_per_iteration - position.collected
         if steps_left == 1 and model.start_update_early():
-            try:
-                collect()  # while TensorFlow's threads are busy with the update
-            finally:
-                update()  # also after a fault, since the weights have moved by now
+            collect_beside_updates()
         elif steps_left > 0:
             collect()
         else:

@@ -58,11 +58,15 @@ class Model:
             self._normalizer.update(self.actor.features(rows["observation"]))
             self._statistics_are_current = False
 
+    @property
+    def is_updating(self) -> bool:
+        return bool(self._sample_and_update.pending)
+
     def start_update_early(self) -> bool:
         """Starts the update that follows the next step of the environments, if no bit can differ.
 
         That is when its batch holds none of the new steps, which derived seeds tell in advance.
-        Acting goes on from the NumPy copy, and `update` must be the next thing to touch the agent.
+        Acting goes on from the NumPy copy. Only `update` may touch the agent while `is_updating`.
         """
         config = self._config
         if not self._in_graph or self._normalizer or config.n_step > 1:
@@ -74,10 +78,11 @@ class Model:
 
     def update(self) -> None:
         graph = self._sample_and_update
-        outputs = graph.wait() if graph.is_running else graph(self._graph_inputs())
+        outputs = graph.wait() if graph.pending else graph(self._graph_inputs())
         metrics, self.actor.weights[:], train_step = outputs
         self._metrics, self.train_step = metrics.tolist(), int(train_step)
         if not math.isfinite(sum(self._metrics)):
+            graph.drain()
             name, value = next(pair for pair in self.losses().items() if not math.isfinite(pair[1]))
             raise Diverged(f"{name} is {value} at train step {self.train_step:,}.")
 
@@ -119,7 +124,8 @@ class Model:
             self._statistics_are_current = False
 
     def _batch_size_and_seed(self) -> tuple[int, int]:
-        return self._config.batch_size, derive_seed(self._config.seed, "batch", self.train_step)
+        train_step = self.train_step + self._sample_and_update.pending
+        return self._config.batch_size, derive_seed(self._config.seed, "batch", train_step)
 
     def _graph_inputs(self) -> list[np.ndarray]:
         if self._normalizer and not self._statistics_are_current:

@@ -19,19 +19,19 @@ class TableFeed:
         item_spec = tf.TensorSpec([sum(self.widths)], tf.float32)
         backend = open_backend(config.replay_backend, item_spec, config.replay_capacity)
         self.backend_name, self.table = backend.name, backend.table
-        self._failure: RunError | None = None
+        self.failure: RunError | None = None
 
     def __call__(self, windows: Windows) -> None:
         """A failure waits for `raise_if_failed`: raised here, it would leave a step half logged."""
-        if not self._failure:
+        if not self.failure:
             try:
                 self.table.add(self._pack(windows))
             except RunError as error:
-                self._failure = error
+                self.failure = error
 
     def raise_if_failed(self) -> None:
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
 
     def close(self) -> None:
         self.table.close()

@@ -107,7 +107,8 @@ class Trainer:
         with self._recovering_from_divergence(), self._saving_on_failure():
             try:
                 pieces = self.collector, self.replay, self.model, self._learner, self._status
-                run_loop(self._config, self._position, *pieces, self._between_steps)
+                pausing = self._between_steps, self._wants_pause
+                run_loop(self._config, self._position, *pieces, *pausing)
             except Stopped:
                 self._finish("stopped")
                 raise
@@ -186,6 +187,9 @@ class Trainer:
         return self.model.train_step >= self._config.train_steps and not self._learner.has_due
 
     # What the loop and the triggers call
+
+    def _wants_pause(self) -> bool:
+        return bool(self._stop.signal_number or self._feed.failure or self._saver.is_overdue())
 
     def _between_steps(self) -> None:
         self._stop.raise_if_requested()

@@ -71,16 +71,26 @@ def test_an_error_in_the_graph_is_raised():
 def test_a_started_call_gives_the_same_results_and_leaves_other_ops_free():
     _, call = make_accumulator()
     call.start([np.ones((3, 2), np.float32), np.array(2)])
-    assert call.is_running
+    assert call.pending == 1
     assert tf.add(1, 2).numpy() == 3
     assert call.wait()[0].tolist() == [6, 6]
-    assert not call.is_running
+    assert not call.pending
     assert call([np.ones((1, 2), np.float32), np.array(1)])[0].tolist() == [7, 7]
+
+
+def test_queued_calls_run_in_order_and_each_gives_its_own_results():
+    total, call = make_accumulator()
+    for times in range(1, 5):
+        call.start([np.ones((1, 2), np.float32), np.array(times)])
+    assert [call.wait()[0][0] for _ in range(2)] == [1, 3]
+    call.drain()
+    assert (call.pending, total.numpy().tolist()) == (0, [10, 10])
 
 
 def test_an_error_in_a_started_call_is_raised_by_the_wait():
     call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
     call.start([np.float32([np.nan])])
+    call.start([np.float32([2])])
     with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
         call.wait()
     call.start([np.float32([1])])

@@ -2,30 +2,57 @@
 
 import pytest
 
+from rl_service.errors import RunError
 from rl_service.training.model import Model
-from support.training_runs import outcome, resume, train, train_and_stop
+from support.training_runs import newest, outcome, resume, train, train_and_stop
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """How each try at an early start went."""
+    seen, start = [], Model.start_update_early
+
+    def watched(model):
+        kind = "queued" if model.is_updating else "early"
+        started = start(model)
+        seen.append(kind if started else "refused")  # a batch that holds a new step has to wait
+        return started
+
+    monkeypatch.setattr(Model, "start_update_early", watched)
+    return seen
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "kinds"),
     [
-        {"agent": "sac", "replay_capacity": 25},
-        {"num_envs": 3, "collect_steps_per_iteration": 2, "updates_per_iteration": 3},
+        ({"agent": "sac", "replay_capacity": 25, "eval_interval": 7}, {"early", "queued"}),
+        ({"num_envs": 3, "collect_steps_per_iteration": 2, "updates_per_iteration": 3}, {"early"}),
     ],
 )
-def test_starting_early_changes_no_bit(tmp_path, monkeypatch, options):
-    options = options | {"train_steps": 90}
-    started, start = [], Model.start_update_early
-
-    def watched(model):
-        started.append(start(model))
-        return started[-1]
-
-    monkeypatch.setattr(Model, "start_update_early", watched)
+def test_starting_early_changes_no_bit(tmp_path, monkeypatch, starts, options, kinds):
+    options = options | {"train_steps": 93}
     train_and_stop(tmp_path / "early", 45, **options)
     resume(tmp_path / "early")
-    assert set(started) == {True, False}  # some batches hold a new step, and so have to wait
+    assert set(starts) == {*kinds, "refused"}
 
     monkeypatch.setattr(Model, "start_update_early", lambda _: False)
     train(tmp_path / "in_turn", **options)
+    assert outcome(tmp_path / "early") == outcome(tmp_path / "in_turn")
+
+
+def test_a_signal_lets_no_further_update_be_queued(tmp_path, starts):
+    train_and_stop(tmp_path, 1005, warmup_steps=1000)
+    assert starts == ["early", *["queued"] * 4]
+    assert (newest(tmp_path).train_step, newest(tmp_path).summary["env_steps"]) == (5, 1005)
+
+
+def test_a_queued_update_does_not_outlast_a_divergence(tmp_path, monkeypatch, starts):
+    options = {"warmup_steps": 1000, "reward_scale": 1e30}
+    with pytest.raises(RunError, match="critic_loss is inf at train step 1"):
+        train(tmp_path / "early", **options)
+    assert starts == ["early", "queued"]
+
+    monkeypatch.setattr(Model, "start_update_early", lambda _: False)
+    with pytest.raises(RunError):
+        train(tmp_path / "in_turn", **options)
     assert outcome(tmp_path / "early") == outcome(tmp_path / "in_turn")
