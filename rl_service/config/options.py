@@ -91,7 +91,8 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
     except ValueError as error:
         hint = suggest(value, rules.choices)
         shown = "empty" if value is None else repr(value)
-        raise UsageError(f"{field.name} is {shown}, but must be {error}.{hint}") from None
+        wanted = f"one of {', '.join(rules.choices)}" if rules.choices else error
+        raise UsageError(f"{field.name} is {shown}, but must be {wanted}.{hint}") from None
 
 
 def convert_all(options: Any) -> None:
@@ -119,7 +120,7 @@ def _checked(value: Any, rules: Rules) -> Any:
     if rules.choices:
         value = value.strip().lower()
         if value not in rules.choices:
-            raise ValueError(f"one of {', '.join(rules.choices)}")
+            raise ValueError("one of the choices")
     for number in (value.start, value.end) if isinstance(value, Schedule) else (value,):
         if rules.minimum is not None and number < rules.minimum:
             raise ValueError(f"at least {rules.minimum}")

@@ -45,10 +45,24 @@ for _side in (_Loader, _Dumper):
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 
 
-def parse_yaml(text: str, source: str) -> Any:
+class _NoBlanksLoader(_Loader):
+    """For files where `null` is a decision, which a line left unfinished must not pass for."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value:
+            if value.tag == _TAG + "null" and not value.value:
+                raise UsageError(
+                    f"line {key.start_mark.line + 1} has no value. Give it one, or write null."
+                )
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, source: str, allow_blanks: bool = True) -> Any:
     """Plain values only. `source` names the text in errors."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _Loader if allow_blanks else _NoBlanksLoader)
+    except UsageError as error:
+        raise UsageError(f"{source}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Use spaces, not tabs." if "\\t" in str(error.problem) else ""
@@ -61,13 +75,13 @@ def dump_yaml(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
+def read_yaml(path: str | os.PathLike[str], allow_blanks: bool = True) -> dict[Any, Any]:
     """The mapping that a file holds, in any encoding that an editor is likely to have used."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    values = parse_yaml(_decode(data, str(path)), str(path))
+    values = parse_yaml(_decode(data, str(path)), str(path), allow_blanks)
     if not isinstance(values, dict | None):
         raise UsageError(f"{path} must hold 'key: value' lines, with a space after each colon.")
     return values or {}

@@ -208,6 +208,7 @@ def test_a_missing_parquet_value_is_reported(load):
         ("rewrad: x", "'reward'"),
         ("obs: [a]", "list of 2"),
         ("reward: null", "must name a header"),
+        ("truncated: null\nterminated:", "yaml, line 2 has no value"),
         ("discount: gamma", "no column 'gamma'"),
         ("reward: obs_0", "both obs_0 and reward"),
         ("{obs: [a, b], obs_0: c}", "two headers"),

@@ -62,7 +62,8 @@ class Columns:
         names = column_names(spaces)
         if path is None:
             return cls(names)
-        mapping = {normalize(str(key)): value for key, value in read_yaml(path).items()}
+        written = read_yaml(path, allow_blanks=False)
+        mapping = {normalize(str(key)): value for key, value in written.items()}
         decimal = mapping.pop("decimal", None)
         if decimal not in (None, ".", ","):
             raise UsageError(f'{path}: decimal must be "." or ",", not {decimal!r}.')
