@@ -2,6 +2,9 @@
 
 import signal
 
+# What to catch around a user's code. Simulators do call sys.exit(), even with status 0, on failure.
+USER_CODE_ERRORS = (Exception, SystemExit)
+
 
 class RlServiceError(Exception):
     """A failure whose message names the cause and the fix, so that it needs no traceback."""

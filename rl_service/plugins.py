@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from rl_service.config.text import suggest
-from rl_service.errors import UsageError, describe
+from rl_service.errors import USER_CODE_ERRORS, UsageError, describe
 
 
 def import_user_module(name: str) -> Any:
@@ -17,7 +17,7 @@ def import_user_module(name: str) -> Any:
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
-    except Exception as error:
+    except USER_CODE_ERRORS as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"There is no module '{name}' on the Python path or in {os.getcwd()}. "

@@ -31,7 +31,10 @@ def parse(kind: type, arguments: list[str]) -> Any:
     except flags.Error as error:
         raise UsageError(f"{error}. See --help.") from None
     if stray:
-        raise UsageError(f"Unexpected argument '{stray[0]}'. Write flags as --name=value.")
+        raise UsageError(
+            f"Unexpected argument '{stray[0]}'. Write flags as --name=value, with quotes around a "
+            "value that holds a space or a *."
+        )
 
     given = {name: values[name].value for name in fields if values[name].present}
     for name, field in fields.items():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rl_service.collection.observers import Observer
-from rl_service.errors import UsageError, describe
+from rl_service.errors import USER_CODE_ERRORS, UsageError, describe
 from rl_service.plugins import load_callable
 
 OBSERVERS_HELP = "Observer subclasses to call, as module:Class."
@@ -15,7 +15,7 @@ def make_observers(references: Iterable[str]) -> list[Observer]:
         kind = load_callable(reference)
         try:
             observers.append(kind())
-        except Exception as error:
+        except USER_CODE_ERRORS as error:
             raise UsageError(f"Could not make {reference}: {describe(error)}") from error
         if not isinstance(observers[-1], Observer):
             raise UsageError(f"{reference} must be a subclass of rl_service.Observer.")

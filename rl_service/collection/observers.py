@@ -11,7 +11,7 @@ import numpy as np
 from rl_service.collection.running_episode import RunningEpisode
 from rl_service.envs.host import Outcome
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import describe
+from rl_service.errors import USER_CODE_ERRORS, describe
 from rl_service.policies.base import Moment
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class Audience:
         for guest in list(self._guests):
             try:
                 getattr(guest, hook)(copy.deepcopy(event))
-            except Exception as error:
+            except USER_CODE_ERRORS as error:
                 self._guests.remove(guest)
                 name = f"{type(guest).__name__}.{hook}"
                 log.warning("%s raised %s. That observer is now off.", name, describe(error))

@@ -9,7 +9,7 @@ import gymnasium
 from rl_service.envs.adapter import Adapter
 from rl_service.envs.gymnasium_adapter import GymnasiumAdapter
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import UsageError, describe
+from rl_service.errors import USER_CODE_ERRORS, UsageError, describe
 from rl_service.plugins import import_user_module, load_callable
 
 
@@ -56,6 +56,6 @@ class EnvSpec:
             raise UsageError(f"{error} Give a Gymnasium id, or module:callable.") from None
         except gymnasium.error.DependencyNotInstalled as error:
             raise UsageError(f"{self.env} needs another package. {error}") from None
-        except Exception as error:
+        except USER_CODE_ERRORS as error:
             hint = " Check --env_kwargs." if self.kwargs else ""
             raise UsageError(f"Could not make {self.env}: {describe(error)}{hint}") from error

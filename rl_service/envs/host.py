@@ -14,7 +14,7 @@ import xxhash
 
 from rl_service.envs.factory import EnvSpec
 from rl_service.envs.gymnasium_adapter import GymnasiumAdapter
-from rl_service.errors import RunError, describe
+from rl_service.errors import USER_CODE_ERRORS, RunError, describe
 from rl_service.storage.plain import to_plain
 from rl_service.storage.state import split
 
@@ -109,7 +109,7 @@ class EnvHost:
                 return method()
             with self._globals:
                 return method()
-        except Exception as error:
+        except USER_CODE_ERRORS as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}, line {frame.lineno}"
             raise EnvFault(f"{name}() raised {describe(error)} ({where})") from error

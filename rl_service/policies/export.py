@@ -34,11 +34,11 @@ def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None
 
     import tensorflow as tf
 
-    from rl_service.policies.exportable import ExportableActor
+    from rl_service.policies.exportable import ExportableActor, saving_quietly
 
     model = ExportableActor(policy.actor)
     model.assign(policy.actor, policy.train_step)
-    with files.staged(output.absolute()) as temporary:
+    with files.staged(output.absolute()) as temporary, saving_quietly():
         if format == "saved_model":
             try:
                 model.saver().save(str(temporary))

@@ -1,6 +1,9 @@
 """An actor as a self-contained graph, from raw observations to the environment's own units."""
 
+import contextlib
+import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,20 @@ from rl_service.errors import DamageError, describe
 from rl_service.policies import graph
 from rl_service.policies.actor import Actor
 from rl_service.policies.normalizer import Normalizer
+
+
+@contextlib.contextmanager
+def saving_quietly() -> Iterator[None]:
+    """PolicySaver warns about its own argument names, and that we offer no distribution()."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    logging.getLogger("absl").addFilter(is_error)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_error)
 
 
 class ExportableActor:

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from rl_service.config.train import check_backend_name
-from rl_service.errors import RunError, UsageError, describe
+from rl_service.errors import USER_CODE_ERRORS, RunError, UsageError, describe
 from rl_service.plugins import load_callable
 from rl_service.replay.loopback import require_loopback_binding
 from rl_service.storage.files import format_size
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_EXACT = "a resume is bit for bit"
+_EXACT = "a resume restores every step, and draws the same samples"
 _STATISTICAL = "a resume restores every step, then draws other samples"
 
 
@@ -126,7 +126,7 @@ def _plug_in(name: str, kind: Any, item_spec: "tf.TensorSpec", capacity: int) ->
     contract = "A backend is built as Class(item_spec, capacity) and has add, sample, clear, close."
     try:
         table = kind(item_spec, capacity)
-    except Exception as error:
+    except USER_CODE_ERRORS as error:
         raise UsageError(f"Could not build {name}: {describe(error)}. {contract}") from error
     if not isinstance(table, ReplayBackend):
         raise UsageError(f"{name} is not a ReplayBackend. {contract}")

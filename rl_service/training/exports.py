@@ -6,7 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from rl_service.policies.actor import Actor
-from rl_service.policies.exportable import ExportableActor
+from rl_service.policies.exportable import ExportableActor, saving_quietly
 from rl_service.storage import files
 
 _PREFIX = "policy_checkpoint_"
@@ -29,7 +29,8 @@ class PolicyExports:
         if train_step == self._exported_step:
             return
         try:
-            self._export(train_step, exploration_noise)
+            with saving_quietly():
+                self._export(train_step, exploration_noise)
         except tf.errors.OpError as error:  # how TensorFlow reports a full disk
             raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
         self._exported_step = train_step

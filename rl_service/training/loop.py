@@ -21,7 +21,7 @@ class Position:
     """Where the loop stands. It is checkpointed, so a run can stop between any two steps."""
 
     warmup_done: int = 0  # steps, those of a starter buffer included
-    collected: int = 0  # in this iteration
+    collected: int = 0  # in this iteration; -1 if the last one's final step failed and is owed
     updated: int = 0
 
 
@@ -50,6 +50,7 @@ def run_loop(
             position.warmup_done += config.num_envs
             status.progress.advance(config.num_envs)
 
+    steps_an_iteration = config.collect_steps_per_iteration
     explore = functools.partial(_finite_actions, model)
 
     def collect() -> None:
@@ -61,13 +62,14 @@ def run_loop(
         learner.update()
         position.updated += 1
         if position.updated >= config.updates_per_iteration:
-            position.collected = position.updated = 0
+            position.collected = min(position.collected - steps_an_iteration, 0)
+            position.updated = 0
         status.progress.advance()
 
     def is_clear_ahead() -> bool:
         """Whether nothing but one step comes between the running update and the next."""
         step = model.train_step + 1
-        takes_turns = config.collect_steps_per_iteration == config.updates_per_iteration == 1
+        takes_turns = steps_an_iteration == config.updates_per_iteration == 1
         is_needed = step == config.train_steps or learner.triggers_at(step) or wants_pause()
         return takes_turns and not is_needed
 
@@ -83,8 +85,8 @@ def run_loop(
     status.begin_phase("Training", config.train_steps, model.train_step)
     while model.train_step < config.train_steps:
         between_steps()
-        steps_left = config.collect_steps_per_iteration - position.collected
-        if steps_left == 1 and model.start_update_early():
+        steps_left = steps_an_iteration - position.collected if steps_an_iteration else 0
+        if steps_left == 1 and not position.updated and model.start_update_early():
             collect_beside_updates()
         elif steps_left > 0:
             collect()

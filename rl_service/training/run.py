@@ -103,6 +103,8 @@ def _resolve(config: TrainConfig, run: RunFolder, point: ResumePoint | None) -> 
             )
         if not config.intra_op_threads:  # 0 means "choose", and the run has chosen
             given.pop("intra_op_threads", None)
+        if "train_steps" in given:  # an older command, repeated after the run was extended
+            given["train_steps"] = max(config.train_steps, point.checkpoint.train_step)
         config = merge_with_stored(TrainConfig, stored, given)
     check_consistent(config)
     return dataclasses.replace(config, intra_op_threads=threads.choose_intra_op_threads(config))

@@ -48,6 +48,7 @@ def test_text_means_the_same_in_a_flag_and_in_yaml(tmp_path, name, text, value):
         ("gamma: 0,99", "gamma is '0,99', but must be a number"),
         ("gamma: .nan", "must be a number"),
         ("gamma:", "gamma is empty"),
+        ("windows: []", "is a schedule policy"),
         ("agent:", "agent is empty, but must be one of sac, ddpg, td3"),
         ("batch_size: yes", "whole number"),
         ("batch_size: 0", "at least 1"),

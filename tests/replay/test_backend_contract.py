@@ -135,7 +135,8 @@ def why_no_reverb(request, monkeypatch, tmp_path):
 def test_auto_falls_back_and_says_why(why_no_reverb, caplog):
     with caplog.at_level(logging.INFO, "rl_service"):
         assert open_backend("auto", SPEC, CAPACITY).name == "tf_uniform"
-    assert f"tf_uniform ({why_no_reverb}); a resume is bit for bit" in caplog.text
+    guarantee = "a resume restores every step, and draws the same samples"
+    assert f"tf_uniform ({why_no_reverb}); {guarantee}" in caplog.text
 
 
 def test_asking_for_a_missing_reverb_gives_the_fix(why_no_reverb):

@@ -36,6 +36,8 @@ class Counter(gymnasium.Env):
         if self.steps_by_instance[self._instance] == self._fault_at and self._arm():
             if self._fault == "exception":
                 raise RuntimeError("the valve is stuck")
+            if self._fault == "exit":
+                raise SystemExit(0)
             field, value = self._fault.split("=")
             if field == "reward":
                 reward = float(value)

@@ -4,6 +4,7 @@ import pytest
 
 from rl_service.errors import RunError
 from rl_service.training.model import Model
+from support.training_envs import Counter
 from support.training_runs import newest, outcome, resume, train, train_and_stop
 
 
@@ -56,3 +57,18 @@ def test_a_queued_update_does_not_outlast_a_divergence(tmp_path, monkeypatch, st
     with pytest.raises(RunError):
         train(tmp_path / "in_turn", **options)
     assert outcome(tmp_path / "early") == outcome(tmp_path / "in_turn")
+
+
+@pytest.mark.parametrize(("updates", "env_steps"), [(1, 1030), (3, 1010)])
+def test_a_step_that_fails_beside_an_update_is_still_owed(
+    tmp_path, monkeypatch, updates, env_steps
+):
+    options = {"warmup_steps": 1000, "updates_per_iteration": updates}
+    train_and_stop(tmp_path, 1000, **options)
+    with monkeypatch.context() as broken:
+        broken.setattr(Counter, "step", lambda *_: 1 / 0)
+        for _ in range(2):
+            with pytest.raises(RunError, match="ZeroDivisionError"):
+                resume(tmp_path)
+            assert newest(tmp_path).train_step == 1
+    assert resume(tmp_path).env_steps == env_steps

@@ -116,6 +116,7 @@ def test_an_extended_run_equals_one_that_was_long_from_the_start(tmp_path, run_d
     options = {"updates_per_iteration": 4, "n_step": 3, "eval_interval": 10}
     train(run_dir, train_steps=13, **options)
     assert resume(run_dir, train_steps=5).train_step == 13
+    assert newest(run_dir).parts["config"]["train_steps"] == 13
     resume(run_dir, train_steps=30)
     train(tmp_path / "twin", **options)
     assert outcome(run_dir) == outcome(tmp_path / "twin")

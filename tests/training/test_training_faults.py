@@ -35,6 +35,7 @@ FAULTS = {
     "observation=nan": r"observation\[1\] is nan",
     "observation=inf": r"observation\[1\] is inf",
     "exception": "RuntimeError: the valve is stuck",
+    "exit": "SystemExit: 0",
 }
 
 

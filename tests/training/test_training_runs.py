@@ -269,3 +269,9 @@ def test_memory_disk_and_graphs_level_off(run_dir, backend):
     assert last_memory - memory < 30e6
     assert last_disk < 1.1 * disk
     assert last_graphs <= graphs
+
+
+def test_an_export_logs_no_warning(run_dir, caplog):
+    train(run_dir, train_steps=1, export=True)
+    assert (run_dir / "policies/greedy_policy/saved_model.pb").exists()
+    assert [r.getMessage() for r in caplog.records if r.name == "absl" and r.levelno > 20] == []

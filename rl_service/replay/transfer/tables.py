@@ -140,6 +140,6 @@ def _with_next_observations(
             yield rows[complete]
     if dropped:
         log.info(
-            "With no next_obs columns, the last row of %d episodes gave only a final observation.",
+            "With no next_obs columns, an episode's last row is not a step (%d in all).",
             dropped,
         )
