@@ -34,6 +34,7 @@ class ReverbBackend:
     """
 
     exact = False  # Reverb's sampler takes no seed
+    draws_ahead = True  # a batch lags the newest steps anyway, so an update need not wait for one
     overhead_bytes = 1800
     timeout_seconds = 30.0
 

@@ -9,7 +9,7 @@ from tensorflow.python.eager import context, execute, executor
 
 
 class GraphCall:
-    """A `tf.function` of flat tensors, less the argument binding that it does on every call."""
+    """A `tf.function` of flat tensors, run in the background and with no binding of arguments."""
 
     def __init__(
         self, function: Callable[..., Sequence[tf.Tensor]], signature: Sequence[tf.TensorSpec]
@@ -31,22 +31,27 @@ class GraphCall:
         """Calls that were started and not yet waited for."""
         return len(self._started)
 
-    def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _views(self._execute(_to_tensors(arguments)))
-
     def start(self, arguments: Sequence[np.ndarray]) -> None:
         """Returns at once. TensorFlow's threads run the calls in order, with no need of the GIL."""
-        inputs, foreground = _to_tensors(arguments), self._context.executor
-        self._context.executor = self._background
+        # With no device named, since placing a tensor costs an op of its own.
+        inputs = [tf.__internal__.EagerTensor(each, None) for each in arguments] + self._captured
+        foreground, self._context.executor = self._context.executor, self._background
         try:
-            self._started.append(self._execute(inputs))
+            self._started.append(
+                execute.execute(
+                    self._name, self._output_count, inputs, self._attributes, self._context
+                )
+            )
         finally:
             self._context.executor = foreground
 
     def wait(self) -> list[np.ndarray]:
-        """The outputs of the oldest pending call."""
+        """The outputs of the oldest pending call.
+
+        They are views: let each go soon, or TensorFlow copies the variable behind it.
+        """
         try:
-            return _views(self._started.popleft())
+            return [output._numpy() for output in self._started.popleft()]
         except Exception:
             self.drain()
             raise
@@ -58,18 +63,3 @@ class GraphCall:
             self._background.wait()
         finally:
             self._background.clear_error()  # or it would refuse all later work
-
-    def _execute(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        return execute.execute(
-            self._name, self._output_count, inputs + self._captured, self._attributes, self._context
-        )
-
-
-def _to_tensors(arguments: Sequence[np.ndarray]) -> list[tf.Tensor]:
-    """With no device named, since placing a tensor costs an op of its own."""
-    return [tf.__internal__.EagerTensor(argument, None) for argument in arguments]
-
-
-def _views(outputs: Sequence[tf.Tensor]) -> list[np.ndarray]:
-    """Not copies: let each go before the next call, or TensorFlow copies the variable behind it."""
-    return [output._numpy() for output in outputs]

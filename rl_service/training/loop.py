@@ -58,7 +58,7 @@ def run_loop(
         position.collected += 1
         status.progress.advance(0)
 
-    def update() -> None:
+    def finish_update() -> None:
         learner.update()
         position.updated += 1
         if position.updated >= config.updates_per_iteration:
@@ -66,32 +66,29 @@ def run_loop(
             position.updated = 0
         status.progress.advance()
 
-    def is_clear_ahead() -> bool:
-        """Whether nothing but one step comes between the running update and the next."""
-        step = model.train_step + 1
-        takes_turns = steps_an_iteration == config.updates_per_iteration == 1
-        is_needed = step == config.train_steps or learner.triggers_at(step) or wants_pause()
-        return takes_turns and not is_needed
+    def steps_due() -> int:
+        return max(steps_an_iteration - position.collected, 0) if steps_an_iteration else 0
 
-    def collect_beside_updates() -> None:
-        while model.is_updating:
-            try:
-                collect()
-                if is_clear_ahead():
-                    model.start_update_early()  # queued, so TensorFlow never waits for Python
-            finally:
-                update()  # also after a fault, since the weights have moved by now
+    def queue_next_update() -> None:
+        """Spares TensorFlow a wait for Python, unless something needs the state in between."""
+        step = model.train_step + 1
+        if step < config.train_steps and not learner.triggers_at(step) and not wants_pause():
+            ends_iteration = position.updated + 1 >= config.updates_per_iteration
+            model.start_update(steps_an_iteration if ends_iteration else 0)
 
     status.begin_phase("Training", config.train_steps, model.train_step)
     while model.train_step < config.train_steps:
         between_steps()
-        steps_left = steps_an_iteration - position.collected if steps_an_iteration else 0
-        if steps_left == 1 and not position.updated and model.start_update_early():
-            collect_beside_updates()
-        elif steps_left > 0:
+        is_owed = steps_due() and position.updated  # a step failed beside an earlier update
+        if is_owed or not model.start_update(steps_due()):
             collect()
-        else:
-            update()
+        while model.is_updating:
+            try:
+                if steps_due():
+                    collect()  # while TensorFlow's threads run the update
+                queue_next_update()
+            finally:
+                finish_update()  # also after a fault, since the weights have moved by now
         learner.fire_due_triggers()
 
 

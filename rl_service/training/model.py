@@ -62,24 +62,25 @@ class Model:
     def is_updating(self) -> bool:
         return bool(self._sample_and_update.pending)
 
-    def start_update_early(self) -> bool:
-        """Starts the update that follows the next step of the environments, if no bit can differ.
+    def start_update(self, steps_due: int = 0) -> bool:
+        """Starts an update behind any that are running, unless it has to wait for `steps_due`.
 
-        That is when its batch holds none of the new steps, which derived seeds tell in advance.
+        It can overlap one step of the environments if its batch holds none of the new transitions.
         Acting goes on from the NumPy copy. Only `update` may touch the agent while `is_updating`.
         """
-        config = self._config
-        if not self._in_graph or self._normalizer or config.n_step > 1:
+        if steps_due > 1:
             return False
-        inputs = self._in_graph.graph_inputs_ahead(*self._batch_size_and_seed(), config.num_envs)
+        inputs = self._inputs_a_step_ahead() if steps_due else self._graph_inputs()
         if inputs:
             self._sample_and_update.start(inputs)
         return bool(inputs)
 
     def update(self) -> None:
+        """Waits for the oldest update that was started, or else runs one."""
         graph = self._sample_and_update
-        outputs = graph.wait() if graph.pending else graph(self._graph_inputs())
-        metrics, self.actor.weights[:], train_step = outputs
+        if not graph.pending:
+            self.start_update()
+        metrics, self.actor.weights[:], train_step = graph.wait()
         self._metrics, self.train_step = metrics.tolist(), int(train_step)
         if not math.isfinite(sum(self._metrics)):
             graph.drain()
@@ -134,6 +135,14 @@ class Model:
         if self._in_graph:
             return self._in_graph.graph_inputs(*self._batch_size_and_seed())
         return [np.asarray(self._table.sample(*self._batch_size_and_seed()), np.float32)]
+
+    def _inputs_a_step_ahead(self) -> list[np.ndarray] | None:
+        config = self._config
+        if self._normalizer:  # its figures depend on the step
+            return None
+        if self._in_graph and config.n_step == 1:  # derived seeds tell what the batch will hold
+            return self._in_graph.graph_inputs_ahead(*self._batch_size_and_seed(), config.num_envs)
+        return self._graph_inputs() if getattr(self._table, "draws_ahead", False) else None
 
     def _compile(self) -> GraphCall:
         in_graph, agent, size = self._in_graph, self.agent, self._config.batch_size

@@ -1,5 +1,6 @@
 """`GraphCall` leans on TensorFlow's private names, so it is held to the public way."""
 
+import contextlib
 import gc
 
 import numpy as np
@@ -11,6 +12,11 @@ from rl_service.agents.base import Batch
 from rl_service.training.graph_call import GraphCall
 
 SIGNATURE = [tf.TensorSpec(part.shape) for part in make_batch()]
+
+
+def run(call, arguments):
+    call.start(arguments)
+    return call.wait()
 
 
 def updating(agent):
@@ -26,7 +32,7 @@ def test_updates_equal_those_of_a_tf_function_and_of_eager_code(kind):
 
     for seed in range(4):
         batch = make_batch(seed)
-        results = call(list(batch))
+        results = run(call, list(batch))
         np.testing.assert_array_equal(results, function(*batch))
         assert_close(results, list(update(eager, batch).values()))
     assert_same_state(direct, public)
@@ -50,22 +56,16 @@ def test_call_sees_assignments_and_keeps_dtypes():
     total, call = make_accumulator()
     gc.collect()
     total.assign([10.0, 20.0])
-    result, count = call([np.ones((3, 2), np.float32), np.array(2**40)])
+    result, count = run(call, [np.ones((3, 2), np.float32), np.array(2**40)])
     assert (result.dtype, count.dtype, count) == (np.float32, np.int64, 2**40 + 1)
     total.assign([10.0, 20.0])
-    assert call([np.ones((1, 2), np.float32), np.array(2)])[0].tolist() == [12, 22]
+    assert run(call, [np.ones((1, 2), np.float32), np.array(2)])[0].tolist() == [12, 22]
 
 
 def test_results_that_are_kept_do_not_change_with_later_calls():
     _, call = make_accumulator()
-    results = [call([np.ones((1, 2), np.float32), np.array(1)])[0] for _ in range(3)]
+    results = [run(call, [np.ones((1, 2), np.float32), np.array(1)])[0] for _ in range(3)]
     assert np.array(results).tolist() == [[1, 1], [2, 2], [3, 3]]
-
-
-def test_an_error_in_the_graph_is_raised():
-    call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
-    with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
-        call([np.float32([np.nan])])
 
 
 def test_a_started_call_gives_the_same_results_and_leaves_other_ops_free():
@@ -75,7 +75,7 @@ def test_a_started_call_gives_the_same_results_and_leaves_other_ops_free():
     assert tf.add(1, 2).numpy() == 3
     assert call.wait()[0].tolist() == [6, 6]
     assert not call.pending
-    assert call([np.ones((1, 2), np.float32), np.array(1)])[0].tolist() == [7, 7]
+    assert run(call, [np.ones((1, 2), np.float32), np.array(1)])[0].tolist() == [7, 7]
 
 
 def test_queued_calls_run_in_order_and_each_gives_its_own_results():
@@ -90,7 +90,8 @@ def test_queued_calls_run_in_order_and_each_gives_its_own_results():
 def test_an_error_in_a_started_call_is_raised_by_the_wait():
     call = GraphCall(lambda x: [tf.debugging.check_numerics(x, "bad input")], [tf.TensorSpec([1])])
     call.start([np.float32([np.nan])])
-    call.start([np.float32([2])])
+    with contextlib.suppress(tf.errors.InvalidArgumentError):  # if the first has failed by now
+        call.start([np.float32([2])])
     with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
         call.wait()
     call.start([np.float32([1])])

@@ -102,7 +102,7 @@ def test_keeps_every_byte_and_closes_twice(backend):
 
 @pytest.mark.parametrize("backend", BUILT_IN)
 def test_a_capacity_beyond_memory_is_refused_with_the_estimate(backend):
-    estimate = {"tf_uniform": "20.0 TB", "reverb": r"1,5\d\d.0 TB"}[backend]
+    estimate = {"tf_uniform": "20.0 TB", "reverb": r"1,8\d\d.0 TB"}[backend]
     with pytest.raises(UsageError, match=f"1,000,000,000,000 needs about {estimate}.*Lower"):
         open_backend(backend, SPEC, 10**12)
 

@@ -45,8 +45,8 @@ def test_a_twin_stopped_at_every_kind_of_moment_is_bit_identical(tmp_path, run_d
 
     train_and_stop(run_dir, 9, **options)
     assert newest(run_dir).parts["loop"]["warmup_done"] == 9
-    run_process(run_dir, {}, (signal_on_call, UPDATE, 11, signal.SIGINT), status=130)
-    assert newest(run_dir).parts["loop"]["updated"] == 2
+    run_process(run_dir, {}, (signal_on_call, UPDATE, 10, signal.SIGINT), status=130)
+    assert newest(run_dir).parts["loop"]["updated"] == 2  # the 11th was queued by then
     run_process(run_dir, {}, (signal_on_call, EVALUATION_STEP, 5, signal.SIGTERM), status=143)
     stopped = newest(run_dir)
     assert (stopped.train_step, stopped.parts["learner"]["due"]) == (17, ["evaluate"])
