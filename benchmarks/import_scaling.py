@@ -23,9 +23,9 @@ from gymnasium.spaces import Box
 
 from rl_service.envs.spaces import Spaces
 from rl_service.replay.folder import write_steps
-from rl_service.replay.transfer.exporting import FORMATS, export_replay
-from rl_service.replay.transfer.importing import import_replay
-from rl_service.replay.transfer.minari_datasets import require_minari
+from rl_service.transfer.exporting import FORMATS, export_replay
+from rl_service.transfer.importing import import_replay
+from rl_service.transfer.minari_datasets import require_minari
 
 SPACES = Spaces(Box(-8, 8, (3,)), Box(-2, 2, (1,)))  # The sizes of Pendulum's.
 EPISODE_STEPS = 200

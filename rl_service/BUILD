@@ -3,6 +3,8 @@ load("//tools:python.bzl", "venv_binary")
 package(default_visibility = ["//visibility:public"])
 
 COMMANDS = [
+    "check-env",
+    "compare",
     "evaluate",
     "export-policy",
     "export-replay",
@@ -12,6 +14,7 @@ COMMANDS = [
     "plot",
     "populate",
     "train",
+    "tune",
 ]
 
 filegroup(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_service.config.options import REQUIRED, option
-from rl_service.replay.transfer.exporting import FORMATS, export_replay
+from rl_service.transfer.exporting import FORMATS, export_replay
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 from rl_service.config.options import REQUIRED, option, same_option
 from rl_service.config.train import TrainConfig
 from rl_service.envs.factory import EnvSpec
-from rl_service.replay.transfer.importing import import_replay
+from rl_service.transfer.importing import import_replay
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,11 @@ from rl_service.signals import handling_signals, raise_stopped
 log = logging.getLogger(__name__)
 
 COMMANDS = {
+    "check-env": "Drive a simulator with random and repeated actions, and say how to train on it.",
     "train": "Train an agent, or resume its run.",
     "evaluate": "Score a policy, alone or against a baseline.",
+    "compare": "Rank groups of runs, over their seeds, on the same episodes.",
+    "tune": "Search for good options, or resume the search.",
     "populate": "Fill a starter buffer from a schedule or another policy.",
     "inspect": "Show where a run stands, and check its files.",
     "plot": "Draw the learning curves of one run or many.",

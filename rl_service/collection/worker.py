@@ -1,8 +1,9 @@
 """Where an environment runs. Every kind of worker holds one `EnvHost` and calls its methods."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
+from rl_service.config.simulator import SimulatorOptions, check_simulator
 from rl_service.envs.factory import EnvSpec
 from rl_service.envs.host import EnvHost
 from rl_service.errors import RunError
@@ -37,6 +38,13 @@ class Placement:
     @classmethod
     def of(cls, options: Any) -> "Placement":
         return cls(options.num_envs, options.worker_type, options.ray_address, options.env_timeout)
+
+
+def checked_placement(placement: Placement, **changes: int) -> Placement:
+    """Holds a placement to the rules that `train` has for the same options."""
+    options = SimulatorOptions(**asdict(placement) | changes)
+    check_simulator(options)
+    return Placement.of(options)
 
 
 class InlineWorker:

@@ -8,13 +8,13 @@ from typing import Any, Self
 from rl_service.config.options import (
     OnResume,
     check_names,
-    convert_all,
     fields_of,
     option,
     plain,
     rules_of,
 )
 from rl_service.config.schedule import Schedule
+from rl_service.config.simulator import SimulatorOptions, check_simulator
 from rl_service.config.text import suggest
 from rl_service.errors import UsageError
 
@@ -24,21 +24,13 @@ _FIXED, _GUARDED, _ONCE = OnResume.FIXED, OnResume.GUARDED, OnResume.ONCE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainConfig:
+class TrainConfig(SimulatorOptions):
     """The options of `train`, converted and checked on construction.
 
     An option that is left out takes the run's stored value when resuming, else its default.
     """
 
     agent: str = option("sac", "The algorithm.", choices=("sac", "ddpg", "td3"), on_resume=_FIXED)
-    env: str = option(
-        "Pendulum-v1",
-        "A Gymnasium id, or module:callable returning a Gymnasium or TF-Agents environment.",
-        on_resume=_GUARDED,
-    )
-    env_kwargs: dict[str, Any] = option(
-        {}, "Keyword arguments for the environment, as JSON.", on_resume=_GUARDED
-    )
     run_dir: str | None = option(
         None, "The run's folder; runs/AGENT-ENV-seedSEED if unset.", on_resume=OnResume.UNSTORED
     )
@@ -134,17 +126,6 @@ class TrainConfig:
     keep_checkpoints: int = option(3, "Checkpoints and policy exports kept.", minimum=1)
     record_episodes: bool = option(False, "Write collected episodes to RUN/episodes/.")
 
-    env_restore: str = option(
-        "auto", "How a running episode comes back.", choices=("auto", "replay", "restart")
-    )
-    num_envs: int = option(1, "Environments stepped side by side.", minimum=1)
-    worker_type: str = option(
-        "inline", "Where environments run.", choices=("inline", "process", "ray")
-    )
-    ray_address: str | None = option(None, "HOST:PORT of the Ray cluster to join.")
-    env_timeout: float = option(
-        600.0, "Seconds before a silent process or Ray worker is replaced; 0 is never.", minimum=0
-    )
     intra_op_threads: int = option(
         0, "Threads within an op, which affect rounding; 0 picks a number and stores it.", minimum=0
     )
@@ -164,7 +145,7 @@ class TrainConfig:
         return config
 
     def __post_init__(self) -> None:
-        convert_all(self)
+        super().__post_init__()
         if not self.hidden_sizes:
             raise UsageError("hidden_sizes is empty, but needs a layer or more, such as 256,256.")
 
@@ -199,8 +180,7 @@ def check_consistent(config: TrainConfig) -> None:
     if config.collect_steps_per_iteration == 0 and not config.save_replay:
         raise UsageError("An offline run could not resume without replay. Drop --nosave_replay.")
     check_backend_name(config.replay_backend)
-    if config.worker_type == "ray" and not config.ray_address:
-        raise UsageError("worker_type=ray joins a running cluster. Add --ray_address=HOST:PORT.")
+    check_simulator(config)
 
 
 def check_backend_name(name: str) -> None:

@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Audience, Observer
-from rl_service.collection.worker import Placement
+from rl_service.collection.worker import Placement, checked_placement
 from rl_service.errors import UsageError
 from rl_service.evaluation.output import RESULTS, TRAJECTORIES, staged_output
 from rl_service.evaluation.results import Evaluation, Scores
-from rl_service.evaluation.rollouts import checked_placement, run_episodes
+from rl_service.evaluation.rollouts import run_episodes
 from rl_service.evaluation.tally import Tally, WholeEpisodeRecorder
 from rl_service.policies.loading import PolicyLike, PolicySource, choose_env, resolve_policy
 from rl_service.progress import Progress

@@ -1,14 +1,11 @@
 """Running a policy for whole, seeded episodes."""
 
 import collections
-import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rl_service.collection.env_group import MOST_RETRIES, EnvGroup
 from rl_service.collection.observers import Audience
-from rl_service.collection.worker import Placement
-from rl_service.config.train import TrainConfig, check_consistent
 from rl_service.errors import RunError
 from rl_service.policies.base import Policy
 from rl_service.seeds import episode_seed
@@ -17,14 +14,6 @@ from rl_service.seeds import episode_seed
 class Score(NamedTuple):
     total_reward: float
     length: int
-
-
-def checked_placement(placement: Placement, **changes: int) -> Placement:
-    """Holds a placement to the rules that `train` has for the same options."""
-    values: dict[str, Any] = dataclasses.asdict(placement) | changes
-    options = TrainConfig(**values)
-    check_consistent(options)
-    return Placement.of(options)
 
 
 def run_episodes(

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from rl_service.collection.populate import OWNER
 from rl_service.replay.folder import open_steps
 from rl_service.storage.run_folder import RunFolder
-from rl_service.training.populate import OWNER
 
 
 def inspect_buffer(folder: RunFolder, verify: bool = False) -> dict[str, Any]:

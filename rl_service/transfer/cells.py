@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from rl_service.replay.transfer.checks import ID_LIMIT, BadValue
+from rl_service.transfer.checks import ID_LIMIT, BadValue
 
 Cells = Sequence[str] | np.ndarray  # Text, or what a typed format has parsed already.
 

@@ -10,14 +10,14 @@ from rl_service.envs.spaces import Spaces
 from rl_service.episodes import files as episode_format
 from rl_service.errors import DamageError, UsageError
 from rl_service.replay.folder import write_steps
-from rl_service.replay.transfer import parquet_files
-from rl_service.replay.transfer.checks import StepBuilder
-from rl_service.replay.transfer.columns import Columns
-from rl_service.replay.transfer.csv_files import open_csv
-from rl_service.replay.transfer.episode_files import episode_file_steps
-from rl_service.replay.transfer.minari_datasets import find_data_folder, minari_steps
-from rl_service.replay.transfer.spool import Spool
-from rl_service.replay.transfer.tables import table_steps
+from rl_service.transfer import parquet_files
+from rl_service.transfer.checks import StepBuilder
+from rl_service.transfer.columns import Columns
+from rl_service.transfer.csv_files import open_csv
+from rl_service.transfer.episode_files import episode_file_steps
+from rl_service.transfer.minari_datasets import find_data_folder, minari_steps
+from rl_service.transfer.spool import Spool
+from rl_service.transfer.tables import table_steps
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
-from rl_service.replay.transfer.cells import CellParser, Cells, is_text
-from rl_service.replay.transfer.checks import BadValue, StepBuilder
-from rl_service.replay.transfer.columns import FLAGS, Columns, column_names
-from rl_service.replay.transfer.spool import Spool
+from rl_service.transfer.cells import CellParser, Cells, is_text
+from rl_service.transfer.checks import BadValue, StepBuilder
+from rl_service.transfer.columns import FLAGS, Columns, column_names
+from rl_service.transfer.spool import Spool
 
 log = logging.getLogger(__name__)
 

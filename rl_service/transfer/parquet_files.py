@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import DamageError, UsageError
 from rl_service.progress import Progress
-from rl_service.replay.transfer.cells import CellParser, Cells
-from rl_service.replay.transfer.columns import Columns
-from rl_service.replay.transfer.tables import Table, to_arrow
 from rl_service.storage.files import require_version
+from rl_service.transfer.cells import CellParser, Cells
+from rl_service.transfer.columns import Columns
+from rl_service.transfer.tables import Table, to_arrow
 
 MAGIC = b"PAR1"
 FORMAT_VERSION = 1

@@ -19,9 +19,9 @@ from rl_service.envs.spaces import Spaces
 from rl_service.episodes.files import EpisodeWriter, read_chunks, read_episodes
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps, write_steps
-from rl_service.replay.transfer import csv_files, episode_files, exporting, minari_datasets
-from rl_service.replay.transfer.exporting import FORMATS, export_replay
-from rl_service.replay.transfer.importing import import_replay
+from rl_service.transfer import csv_files, episode_files, exporting, minari_datasets
+from rl_service.transfer.exporting import FORMATS, export_replay
+from rl_service.transfer.importing import import_replay
 
 ROOT = Path(__file__).parents[2]
 PLAIN = Spaces(Box(-np.inf, np.inf, (3,)), Box(-2, 2, (1,)))

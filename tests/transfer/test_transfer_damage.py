@@ -18,8 +18,8 @@ from rl_service.envs.spaces import Spaces
 from rl_service.episodes import files
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps, write_steps
-from rl_service.replay.transfer.exporting import export_replay
-from rl_service.replay.transfer.importing import import_replay
+from rl_service.transfer.exporting import export_replay
+from rl_service.transfer.importing import import_replay
 
 SPACES = Spaces(Box(-1, 1), Box(-1, 1))
 CAPPED_IMPORT = """
@@ -29,7 +29,7 @@ import h5py, minari, psutil
 from gymnasium.spaces import Box
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
-from rl_service.replay.transfer.importing import import_replay
+from rl_service.transfer.importing import import_replay
 
 cap = psutil.Process().memory_info().data + 256 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))

@@ -14,13 +14,12 @@ import safetensors.numpy
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Audience, Observer
-from rl_service.collection.worker import Placement
+from rl_service.collection.worker import Placement, checked_placement
 from rl_service.config.options import REQUIRED, convert_all, option, same_option
 from rl_service.config.resume import refuse_changes
 from rl_service.config.train import TrainConfig
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
-from rl_service.evaluation.rollouts import checked_placement
 from rl_service.policies.base import Policy
 from rl_service.policies.loading import POLICY_HELP, PolicySource, choose_env, resolve_policy
 from rl_service.progress import Progress

@@ -14,8 +14,8 @@ from rl_service.episodes.nested import leaves
 from rl_service.episodes.steps import ends_episode
 from rl_service.errors import UsageError
 from rl_service.progress import Progress
-from rl_service.replay.transfer.checks import ID_LIMIT, BadValue, StepBuilder
-from rl_service.replay.transfer.spool import Spool
+from rl_service.transfer.checks import ID_LIMIT, BadValue, StepBuilder
+from rl_service.transfer.spool import Spool
 
 _CHUNK_BYTES = 4 * 2**20
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_service.envs.spaces import FlatSpace, Spaces
 from rl_service.episodes.steps import ends_episode
-from rl_service.replay.transfer.columns import column_names
+from rl_service.transfer.columns import column_names
 
 ID_LIMIT = 2**62  # Training numbers its own episodes from above the largest imported id.
 _REMEMBERED_ENDS = 10_000  # Bounded, so that memory stays flat with very short episodes.

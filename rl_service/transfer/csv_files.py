@@ -16,14 +16,14 @@ import pyarrow.csv
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.progress import Progress
-from rl_service.replay.transfer.cells import (
+from rl_service.transfer.cells import (
     CellParser,
     could_be_either,
     decimal_mark_shown_by,
     is_number,
 )
-from rl_service.replay.transfer.columns import Columns, normalize
-from rl_service.replay.transfer.tables import Table, to_arrow
+from rl_service.transfer.columns import Columns, normalize
+from rl_service.transfer.tables import Table, to_arrow
 
 log = logging.getLogger(__name__)
 

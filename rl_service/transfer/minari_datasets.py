@@ -18,8 +18,8 @@ from rl_service.episodes.episode import Episode
 from rl_service.episodes.nested import leaves, map_leaves
 from rl_service.errors import DamageError, RlServiceError, UsageError, describe
 from rl_service.progress import Progress
-from rl_service.replay.transfer.checks import StepBuilder
-from rl_service.replay.transfer.episode_files import episode_steps, gather_episodes
+from rl_service.transfer.checks import StepBuilder
+from rl_service.transfer.episode_files import episode_steps, gather_episodes
 
 MAX_EPISODE_BYTES = 2**28
 MAX_METADATA_BYTES = 2**24

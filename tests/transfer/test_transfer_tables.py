@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps
-from rl_service.replay.transfer import csv_files
-from rl_service.replay.transfer.importing import import_replay
+from rl_service.transfer import csv_files
+from rl_service.transfer.importing import import_replay
 
 SPACES = Spaces(Tuple([Box(-5000, 5000), Discrete(3)]), Box(-0.1, 2))
 CLEAN = """\

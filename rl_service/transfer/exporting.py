@@ -9,11 +9,11 @@ from rl_service.episodes.files import SUFFIX
 from rl_service.errors import UsageError
 from rl_service.progress import Progress
 from rl_service.replay.folder import open_steps
-from rl_service.replay.transfer.csv_files import write_csv
-from rl_service.replay.transfer.episode_files import last_positions, write_episode_file
-from rl_service.replay.transfer.minari_datasets import dataset_id, require_minari, write_minari
-from rl_service.replay.transfer.parquet_files import write_parquet
 from rl_service.storage.files import staged
+from rl_service.transfer.csv_files import write_csv
+from rl_service.transfer.episode_files import last_positions, write_episode_file
+from rl_service.transfer.minari_datasets import dataset_id, require_minari, write_minari
+from rl_service.transfer.parquet_files import write_parquet
 
 FORMATS = ("episodes", "parquet", "csv", "minari")
 _FORMAT_OF_SUFFIX = {SUFFIX: "episodes", ".parquet": "parquet", ".csv": "csv"}
