@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rl_service.config.schedule import Schedule
-from rl_service.config.text import parse_yaml, suggest
+from rl_service.config.text import SWITCH_WORDS, parse_yaml, suggest
 from rl_service.errors import UsageError
 
 REQUIRED: Any = dataclasses.MISSING
@@ -38,6 +38,7 @@ class Rules:
     choices: tuple[str, ...] = ()
     repeatable: bool = False  # the flag is given once a value, so a value may hold commas
     on_resume: OnResume = OnResume.FREE
+    group: str = ""  # the heading under which --help lists it
 
 
 def option(default: Any, help: str, **rules: Any) -> Any:
@@ -83,6 +84,8 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
         if value is None and types.NoneType in typing.get_args(kind):
             return None
         kind = typing.get_args(kind)[0]
+    if "on" in rules.choices and (word := str(value).strip().lower()) in SWITCH_WORDS:
+        value = "on" if SWITCH_WORDS[word] else "off"  # YAML has made a boolean of on and off
     try:
         if typing.get_origin(kind) is tuple:
             element = _CONVERTERS[typing.get_args(kind)[0]]
@@ -151,10 +154,9 @@ def _to_float(value: Any) -> float:
 
 
 def _to_bool(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    if (word := str(value).strip().lower()) not in SWITCH_WORDS:
         raise ValueError("true or false")
-    return word in ("true", "yes", "on", "1")
+    return SWITCH_WORDS[word]
 
 
 def _to_str(value: Any) -> str:

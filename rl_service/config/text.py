@@ -12,6 +12,10 @@ import yaml
 
 from rl_service.errors import UsageError
 
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
 _INTEGER = re.compile(r"^[-+]?\d+(_\d+)*$")
 _FLOAT = re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?$|^[-+]?\.(inf|nan)$")
 _TAG = "tag:yaml.org,2002:"
