@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
-import psutil
 
 from rl_service.config.train import check_backend_name
 from rl_service.errors import USER_CODE_ERRORS, RunError, UsageError, describe
+from rl_service.machine import memory_limit
 from rl_service.plugins import load_callable
 from rl_service.replay.loopback import require_loopback_binding
 from rl_service.storage.files import format_size
@@ -114,10 +114,10 @@ def _tf_uniform(item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
 
 def _require_memory(kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> None:
     item_bytes = item_spec.shape.num_elements() * item_spec.dtype.size + kind.overhead_bytes
-    if item_bytes * capacity > (memory := _memory_limit()):
+    if item_bytes * capacity > (memory := memory_limit()):
         raise UsageError(
             f"A replay capacity of {capacity:,} needs about {format_size(item_bytes * capacity)} "
-            f"of memory, and this machine has {format_size(memory)}. Lower the capacity "
+            f"of memory, and this process may use {format_size(memory)}. Lower the capacity "
             f"(--replay_capacity) to well under {memory // item_bytes:,}."
         )
 
@@ -131,12 +131,3 @@ def _plug_in(name: str, kind: Any, item_spec: "tf.TensorSpec", capacity: int) ->
     if not isinstance(table, ReplayBackend):
         raise UsageError(f"{name} is not a ReplayBackend. {contract}")
     return table
-
-
-def _memory_limit() -> int:
-    """The machine's memory, or the container's share of it."""
-    try:
-        with open("/sys/fs/cgroup/memory.max") as limit:
-            return min(int(limit.read()), psutil.virtual_memory().total)
-    except (OSError, ValueError):
-        return psutil.virtual_memory().total
