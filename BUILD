@@ -17,7 +17,11 @@ filegroup(
             "docs/**",
             "examples/**",
             "pyproject.toml",
+            "requirements*.txt",
         ],
         exclude = ["**/__pycache__/**"],
-    ) + ["//tools:options_reference.py"],
+    ) + [
+        "//tools:make_venv.sh",
+        "//tools:options_reference.py",
+    ],
 )

@@ -7,10 +7,10 @@ PYTEST := .venv/bin/python -m pytest --numprocesses=$(WORKERS) --dist=loadfile
 LINT := .venv-lint/bin
 LOCK := uv pip compile --quiet --universal --python-version=3.11 --custom-compile-command="make lock"
 
-.PHONY: help venv lint-venv train test test-slow lint format lock check-macos
+.PHONY: help venv lint-venv train test test-slow lint format lock check-platforms
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 venv: ## Install requirements.txt and this checkout into .venv
 	@tools/make_venv.sh .venv requirements.txt .
@@ -37,11 +37,12 @@ format: lint-venv ## Sort imports and format the code
 	$(LINT)/ruff check --select=I --fix .
 	$(LINT)/ruff format .
 
+# TF-Agents is added by hand, for every Python: no resolver accepts its pins after 3.11.
 lock: ## Update the requirements files from pyproject.toml (needs uv)
-	$(LOCK) pyproject.toml --all-extras --group=test --output-file=requirements.txt $(ARGS)
+	$(LOCK) pyproject.toml --all-extras --group=test --no-emit-package=tf-agents \
+		--output-file=requirements.txt $(ARGS)
+	echo "tf-agents==0.19.0" >>requirements.txt
 	$(LOCK) --group=lint --output-file=requirements-lint.txt $(ARGS)
 
-# gym is the one dependency without a wheel, and it is pure Python.
-check-macos: ## Check that every pin has a wheel for macOS on Apple silicon (needs uv)
-	MACOSX_DEPLOYMENT_TARGET=14.0 uv pip compile --quiet requirements.txt --python-version=3.11 \
-		--python-platform=aarch64-apple-darwin --only-binary=:all: --no-binary=gym >/dev/null
+check-platforms: ## Check that the lock is whole, and has wheels, on each platform (needs uv)
+	@tools/check_platforms.sh

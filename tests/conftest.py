@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 
 import pytest
 
@@ -9,6 +10,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # Rounding depends on the intra-op count, which is fixed at the process's first op.
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+if sys.version_info >= (3, 12):  # stock TF-Agents networks need Keras 2
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 
 
 @pytest.fixture
