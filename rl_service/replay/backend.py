@@ -21,6 +21,10 @@ log = logging.getLogger(__name__)
 
 _EXACT = "a resume restores every step, and draws the same samples"
 _STATISTICAL = "a resume restores every step, then draws other samples"
+_INSTALL_REVERB = (
+    "With Python 3.11 on Linux x86-64, install it with pip install '.[reverb]'; "
+    "elsewhere use --replay_backend=tf_uniform."
+)
 
 
 @runtime_checkable
@@ -72,10 +76,7 @@ def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) 
         try:
             table = _reverb(item_spec, capacity)
         except _NoReverb as problem:
-            raise UsageError(
-                f"{problem}. On Linux x86-64, install it with pip install '.[reverb]'; "
-                "elsewhere use --replay_backend=tf_uniform."
-            ) from None
+            raise UsageError(f"{problem}. {problem.fix}") from None
     elif name == "tf_uniform":
         table = _tf_uniform(item_spec, capacity)
     else:
@@ -89,17 +90,27 @@ def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) 
 class _NoReverb(Exception):
     """Says why Reverb cannot be used here."""
 
+    def __init__(self, cause: str, fix: str = "Use --replay_backend=tf_uniform.") -> None:
+        super().__init__(cause)
+        self.fix = fix
+
 
 def _reverb(item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
     try:
         module = importlib.import_module("rl_service.replay.reverb_backend")
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "reverb":
-            raise _NoReverb("Reverb is not installed") from None
-        raise _NoReverb(f"Reverb does not load ({describe(error)})") from None
+            raise _NoReverb("Reverb is not installed", _INSTALL_REVERB) from None
+        raise _NoReverb(f"Reverb does not load ({describe(error)})", _INSTALL_REVERB) from None
     _require_memory(module.ReverbBackend, item_spec, capacity)
     try:
         require_loopback_binding()
+    except OSError as error:
+        raise _NoReverb(
+            "Reverb would be open to the network, since the system refuses to bind a socket to "
+            f"the loopback device, as Linux before 5.7 does for all but root: {describe(error)}"
+        ) from None
+    try:
         return module.ReverbBackend(item_spec, capacity)
     except (OSError, RunError) as error:
         raise _NoReverb(f"Reverb does not start ({describe(error.__cause__ or error)})") from None

@@ -1,4 +1,4 @@
-"""Keeping other machines away from a server that cannot be told which address to listen on."""
+"""Keeping a gRPC server and its clients on this machine, though neither has an option for it."""
 
 import contextlib
 import ipaddress
@@ -7,6 +7,18 @@ import socket
 from typing import Any
 
 import psutil
+
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
+
+
+def bypass_proxy(host: str) -> None:
+    """gRPC sends even loopback calls to a proxy. It reads these variables for each new channel."""
+    if not any(os.environ.get(name) for name in _PROXY_VARIABLES):
+        return
+    # Once `no_grpc_proxy` is set, gRPC ignores `no_proxy`.
+    exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    if host not in exempt.split(","):
+        os.environ["no_grpc_proxy"] = f"{exempt},{host}" if exempt else host  # noqa: SIM112
 
 
 def require_loopback_binding() -> None:

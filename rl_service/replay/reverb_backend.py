@@ -15,13 +15,15 @@ import reverb
 import tensorflow as tf
 
 from rl_service.errors import RunError, describe
-from rl_service.replay.loopback import confine_to_loopback
+from rl_service.replay.loopback import bypass_proxy, confine_to_loopback
 
+_HOST = "127.0.0.1"
 _TABLE = "replay"
 _MOST_UNCONFIRMED = 48  # Reverb logs warnings from 50
 _ITEMS_A_JOB = 2000
 _STALE_SHARE = 0.01
 _POLL_SECONDS = 0.1
+_GREETING_SECONDS = 10
 _STOP = object()
 _stderr_lock = threading.RLock()
 
@@ -45,11 +47,13 @@ class ReverbBackend:
         self._failure: Exception | None = None
         self._closed = False
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
+        bypass_proxy(_HOST)
         threading.Thread(target=self._work, name="reverb", daemon=True).start()
         try:
             with _reverb_chatter_dropped():
                 self._wait(self._submit(self._start))
-        except BaseException:
+        except BaseException:  # after Ctrl-C or a timeout, the server may yet come up
+            self._jobs.put((self._abandon, (), queue.SimpleQueue()))
             self._jobs.put(_STOP)
             raise
 
@@ -145,10 +149,18 @@ class ReverbBackend:
             self.server = reverb.Server([table], checkpointer=checkpointer)
         try:
             confine_to_loopback(self.port)
-        except OSError:
-            self.server.stop()
+            self._connect()
+        except BaseException:
+            self._abandon()
             raise
-        self._client = reverb.Client(f"127.0.0.1:{self.port}")
+
+    def _abandon(self) -> None:
+        if server := vars(self).pop("server", None):
+            server.stop()
+
+    def _connect(self) -> None:
+        self._client = reverb.Client(f"{_HOST}:{self.port}")
+        self._client.server_info(timeout=_GREETING_SECONDS)  # a client connects only when called
         self._writer = self._client.trajectory_writer(num_keep_alive_refs=1, validate_items=False)
         self._batches: Any = None
 
@@ -161,7 +173,7 @@ class ReverbBackend:
     def _draw_afresh(self, batch_size: int) -> np.ndarray:
         self._writer.flush()
         samples = reverb.TrajectoryDataset(
-            f"127.0.0.1:{self.port}",
+            f"{_HOST}:{self.port}",
             _TABLE,
             dtypes=self._spec.dtype,
             shapes=self._spec.shape,
