@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from rl_service import compatibility
+
 if TYPE_CHECKING:
     from rl_service.collection.observers import Observer
     from rl_service.config.train import TrainConfig
@@ -42,12 +44,15 @@ _HOMES = {
     "train": "training.run",
 }
 
+compatibility.prepare()
 gymnasium.register("rl_service/Building-v0", entry_point="rl_service.envs.building:BuildingEnv")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "train":
+        compatibility.require_working_stack()
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

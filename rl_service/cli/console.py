@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from rl_service.cli import streams
+
 _result_descriptor = 1
 
 
@@ -31,7 +33,9 @@ def set_up() -> None:
     for name in ("tensorflow", "absl", "tf2onnx"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", category=SyntaxWarning)
-    warnings.filterwarnings("ignore", module=r"(tensorflow|tf_agents|keras|gym|pygame|glfw)\b")
+    warnings.filterwarnings(
+        "ignore", module=r"(tensorflow|tf_agents|(tf_)?keras|gym|pygame|glfw)\b"
+    )
     with contextlib.suppress(ImportError):
         from gym_notices.notices import notices
 
@@ -50,7 +54,7 @@ def stdout_reserved(reserve: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        sys.stdout.flush()
+        streams.flush()
         os.dup2(_result_descriptor, 1)
         os.close(_result_descriptor)
         _result_descriptor = 1

@@ -1,6 +1,5 @@
 """Finds the command, runs it, and turns failures into a sentence and an exit status."""
 
-import contextlib
 import importlib
 import logging
 import os
@@ -9,7 +8,8 @@ import traceback
 from typing import NoReturn
 
 import rl_service
-from rl_service.cli import console, flags
+from rl_service.cli import console, flags, streams
+from rl_service.compatibility import require_working_stack
 from rl_service.config.text import suggest
 from rl_service.errors import RlServiceError, Stopped, UsageError
 from rl_service.signals import handling_signals, raise_stopped
@@ -33,6 +33,7 @@ COMMANDS = {
 
 
 def main() -> NoReturn:
+    streams.outlast_readers()
     console.set_up()
     sys.exit(run_command(sys.argv[1:]))
 
@@ -65,10 +66,10 @@ def _dispatch(arguments: list[str]) -> None:
     if name not in COMMANDS:
         hint = suggest(name, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
         raise UsageError(f"Unknown command '{arguments[0]}'.{hint}")
+    require_working_stack()
     command = importlib.import_module(f"rl_service.cli.{name.replace('-', '_')}")
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(rest):
-        with contextlib.suppress(BrokenPipeError):
-            print(f"rl-service {name}: {COMMANDS[name]}\n\n{flags.help_text(command.Options)}")
+        print(f"rl-service {name}: {COMMANDS[name]}\n\n{flags.help_text(command.Options)}")
         return
     options = flags.parse(command.Options, rest)
     with console.stdout_reserved(getattr(options, "json", False)):

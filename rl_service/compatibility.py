@@ -1,0 +1,44 @@
+"""Getting TensorFlow and TF-Agents to work beside packages that are newer than they are."""
+
+import importlib.metadata
+import importlib.util
+import os
+import shlex
+import sys
+
+from rl_service.errors import UsageError
+
+_PLAIN_WRAPT = "WRAPT_DISABLE_EXTENSIONS"
+
+
+def prepare() -> None:
+    """Has its effect only before TensorFlow is imported."""
+    if _needs_plain_wrapt() and not os.environ.get(_PLAIN_WRAPT):
+        os.environ[_PLAIN_WRAPT] = "true"
+        try:
+            importlib.import_module("wrapt")
+        finally:
+            del os.environ[_PLAIN_WRAPT]  # a simulator's own Python should not inherit it
+
+
+def require_working_stack() -> None:
+    """Refuses now what would otherwise fail in mid-run, or only at the last export."""
+    if not importlib.util.find_spec("tf_agents"):
+        raise UsageError(
+            "TF-Agents is not installed. After Python 3.11 it has to go in without its pins: "
+            f"{shlex.quote(sys.executable)} -m pip install --no-deps tf-agents==0.19.0"
+        )
+    if "wrapt._wrappers" in sys.modules and _needs_plain_wrapt():
+        raise UsageError(
+            "With this typing-extensions, TensorFlow cannot export a policy unless rl_service is "
+            f"imported before it. Import rl_service first, or set {_PLAIN_WRAPT}=true."
+        )
+
+
+def _needs_plain_wrapt() -> bool:
+    """Protocols after typing-extensions 4.5 raise on TensorFlow 2.15's proxies that are in C."""
+    return sys.version_info < (3, 12) and _version("typing-extensions") > (4, 5)
+
+
+def _version(package: str) -> tuple[int, ...]:
+    return tuple(map(int, importlib.metadata.version(package).split(".")[:2]))
