@@ -2,8 +2,8 @@
 
 import signal
 
-# What to catch around a user's code. Simulators do call sys.exit(), even with status 0, on failure.
-USER_CODE_ERRORS = (Exception, SystemExit)
+from rl_service.simulator.errors import USER_CODE_ERRORS as USER_CODE_ERRORS
+from rl_service.simulator.errors import describe as describe
 
 
 class RlServiceError(Exception):
@@ -32,9 +32,3 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
         self.exit_status = 128 + signal_number
-
-
-def describe(error: BaseException) -> str:
-    """Someone else's exception, short enough to quote in a message of ours."""
-    text = str(error).strip()
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,18 +1,23 @@
 """Environments stepped side by side, whose episodes outlive their workers and the trainer."""
 
+import collections
 import logging
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from rl_service.collection.habits import EndlessWatch
 from rl_service.collection.pool import MOST_RETRIES, Answers, WorkerPool
 from rl_service.collection.restoring import Restorer
 from rl_service.collection.running_episode import RunningEpisode
-from rl_service.collection.worker import Placement
+from rl_service.collection.worker import Placement, WorkerLost
 from rl_service.envs.factory import EnvSpec
-from rl_service.envs.host import Outcome
+from rl_service.envs.host import EnvFault, Outcome
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError
+from rl_service.policies.base import Moment
+from rl_service.seeds import episode_seed
 
 __all__ = ["MOST_RETRIES", "EnvGroup"]
 
@@ -20,14 +25,30 @@ log = logging.getLogger(__name__)
 
 
 class EnvGroup:
-    """Holds a running episode for each worker. Whoever sees one end takes it out of `episodes`."""
+    """Holds a running episode for each worker. Whoever sees one end takes it out of `episodes`.
+
+    A fault ends an episode too, and the next `begin` makes that environment usable again. One
+    thread at a time may call a group.
+    """
 
     def __init__(self, spec: EnvSpec, placement: Placement, env_restore: str = "auto") -> None:
+        self.spec = spec
         self.episodes: dict[int, RunningEpisode] = {}  # by worker
         self._pool = WorkerPool(spec, placement)
         self._restorer = Restorer(self._pool, env_restore)
-        self.traits = self._pool.traits
-        self.spaces = Spaces.from_description(self.traits.spaces)
+        try:
+            self.spaces = Spaces.from_description(self._pool.traits.spaces)
+        except BaseException:
+            self.close()
+            raise
+        limits = filter(None, (self._pool.traits.max_episode_steps, spec.max_episode_steps))
+        self.traits = self._pool.traits._replace(
+            spaces=self.spaces.describe(), max_episode_steps=min(limits, default=None)
+        )
+        self._endless = EndlessWatch(self.traits)
+        self._faults_in_a_row: collections.Counter[int] = collections.Counter()
+        self._emptied: set[int] = set()  # workers replaced between two steps of their episode
+        self._can_render = True
 
     def __len__(self) -> int:
         return len(self._pool)
@@ -37,23 +58,40 @@ class EnvGroup:
 
     def begin(self, starts: Mapping[int, tuple[int, int]]) -> None:
         """Resets each of those workers for an (episode id, seed). Raises after trying all."""
+        for fault in self.try_to_begin(starts).values():
+            raise fault
+
+    def try_to_begin(self, starts: Mapping[int, tuple[int, int]]) -> dict[int, EnvFault]:
+        """As `begin`, but returns the faults, by worker.
+
+        After a fault a reset is tried first, since making a simulator can take minutes. It is made
+        anew if that fails, or did not help the last time.
+        """
 
         def reset(indices: Iterable[int]) -> Answers:
             with_snapshot = self._restorer.may_snapshot
             return self._pool.call("reset", {i: (starts[i][1], with_snapshot) for i in indices})
 
-        faults = []
-        for index, answer in self._pool.despite_losses(reset(starts), reset).items():
+        answers = reset(index for index in starts if self._faults_in_a_row[index] < 2)
+        broken = [
+            index
+            for index in starts
+            if self._faults_in_a_row[index] and not isinstance(answers.get(index), Outcome)
+        ]
+        answers |= self._pool.renew(broken)
+        answers |= reset(index for index in broken if not isinstance(answers[index], RunError))
+
+        faults = {}
+        for index, answer in sorted(self._pool.despite_losses(answers, reset).items()):
             self.episodes.pop(index, None)
+            self._emptied.discard(index)
             if isinstance(answer, RunError):
-                where = f"the reset of episode {starts[index][0]}"
-                faults.append(self._located(answer, index, where))
+                faults[index] = self._located(answer, index, *starts[index])
             else:
                 self.episodes[index] = RunningEpisode.begin(*starts[index], answer)
-        if faults:
-            raise faults[0]
+        return faults
 
-    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Outcome | RunError | None]:
+    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Outcome | EnvFault | None]:
         """Advances the episodes. None means that one was lost with its worker, beyond restoring."""
 
         def step(indices: Iterable[int]) -> Answers:
@@ -65,21 +103,57 @@ class EnvGroup:
             failures = {index: verdict or None for index, verdict in verdicts.items()}
             return failures | step(index for index in indices if verdicts[index] is True)
 
-        outcomes = self._pool.despite_losses(step(actions), restore_and_step)
-        for index, outcome in outcomes.items():
-            episode = self.episodes[index]
-            if isinstance(outcome, RunError):
-                where = f"step {episode.length + 1} of episode {episode.id}"
-                outcomes[index] = self._located(outcome, index, where)
-            elif outcome:
-                episode.advance(actions[index], outcome, self._restorer.record_limit)
-                self._pool.forgive(index)
-        return outcomes
+        answers = step(index for index in actions if index not in self._emptied)
+        if emptied := sorted(self._emptied.intersection(actions)):
+            self._emptied.difference_update(emptied)
+            answers |= restore_and_step(emptied)
+        answers = self._pool.despite_losses(answers, restore_and_step)
+        return {index: self._take(index, actions[index], answers[index]) for index in actions}
+
+    def render(self, index: int) -> np.ndarray | None:
+        """That environment as rows, columns and RGB bytes, or None. See `EnvSpec.rendering`."""
+        try:
+            return self._ask(index, "render") if self._can_render else None
+        except RunError as error:
+            self._can_render = False
+            log.warning("The environment gives no pictures: %s.", error)
+            return None
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """A goal environment's reward for each row of goals. It is given empty infos."""
+        return self._judge_goals("compute_reward", achieved, desired)
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """As `compute_reward`. All false if the environment has no such method."""
+        if not self.traits.has_compute_terminated or self.spec.ends_are_time_limits:
+            return np.zeros(len(achieved), bool)
+        return self._judge_goals("compute_terminated", achieved, desired).astype(bool)
+
+    def load_policy(self, reference: str) -> None:
+        """Refuses a `module:callable` that cannot be loaded beside the simulator."""
+        self._ask(0, "load_policy", reference)
+
+    def act(self, reference: str, moment: Moment) -> np.ndarray:
+        """Calls a `module:callable` in the worker whose episode that is."""
+        index = next((i for i, each in self.episodes.items() if each.id == moment.episode), 0)
+        seed = episode_seed(moment.seed, "coded policy", moment.step)
+        try:
+            return self._ask(index, "act", reference, moment.observation, dict(moment.info), seed)
+        except RunError as error:
+            where = f"step {moment.step + 1} of episode {moment.episode}"
+            raise RunError(f"The policy {reference} failed at {where}: {error}.") from error
+
+    def why_no_snapshot(self) -> str | None:
+        return self._ask(0, "why_no_snapshot")
 
     def take_snapshots(self) -> None:
         """Brings the snapshots up to date. A worker lost meanwhile is replaced at its next step."""
         if self._restorer.may_snapshot:
-            stale = {index: () for index, each in self.episodes.items() if each.snapshot is None}
+            stale = {
+                index: ()
+                for index, each in self.episodes.items()
+                if each.snapshot is None and index not in self._emptied
+            }
             for index, snapshot in self._pool.call("snapshot", stale).items():
                 if not isinstance(snapshot, RunError):
                     self.episodes[index].snapshot = snapshot
@@ -110,8 +184,57 @@ class EnvGroup:
         may_need = self._pool.is_remote and self._restorer.may_snapshot
         return may_need and bool(self.episodes[index].snapshot)
 
-    def _located(self, error: RunError, index: int, where: str) -> RunError:
+    def _take(self, index: int, action: np.ndarray, answer: Any) -> Outcome | EnvFault | None:
+        """Enters a worker's answer to a step in its episode."""
+        episode = self.episodes[index]
+        if isinstance(answer, RunError):
+            return self._located(answer, index, episode.id, episode.seed, episode.length, action)
+        if answer is None:
+            return None
+        outcome = self.spec.interpret(answer, episode.length + 1, episode.moment.discount)
+        episode.advance(action, outcome, self._restorer.record_limit)
+        self._pool.forgive(index)
+        self._faults_in_a_row[index] = 0
+        if warning := self._endless.after_step(outcome, episode.length):
+            log.warning("%s", warning)
+        return outcome
+
+    def _ask(self, index: int, method: str, *arguments: Any) -> Any:
+        """A call that leaves the episode as it is."""
+
+        def ask(indices: list[int]) -> Answers:
+            return self._pool.call(method, dict.fromkeys(indices, arguments))
+
+        answers = ask([index])
+        if isinstance(answers[index], WorkerLost):
+            self._emptied.add(index)
+        answer = self._pool.despite_losses(answers, ask)[index]
+        if isinstance(answer, RunError):
+            raise answer
+        return answer
+
+    def _judge_goals(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        if not len(achieved):
+            return np.zeros(0)
+        try:
+            return self._ask(0, "judge_goals", method, np.array(achieved), np.array(desired))
+        except RunError as error:
+            raise RunError(f"The environment could not judge other goals: {error}.") from error
+
+    def _located(
+        self,
+        error: RunError,
+        index: int,
+        episode: int,
+        seed: int,
+        step: int | None = None,
+        action: np.ndarray | None = None,
+    ) -> EnvFault:
         name = f"Environment {index}" if len(self) > 1 else "The environment"
-        located = RunError(f"{name} failed at {where}: {error}.")
-        located.__cause__ = error
-        return located
+        where = "the reset" if step is None else f"step {step + 1}"
+        self._faults_in_a_row[index] += 1
+        fault = EnvFault(f"{name} failed at {where} of episode {episode}: {error}.")
+        fault.reason, fault.in_a_row = str(error), self._faults_in_a_row[index]
+        fault.episode, fault.seed, fault.step, fault.action = episode, seed, step, action
+        fault.__cause__ = error
+        return fault

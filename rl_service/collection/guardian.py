@@ -1,10 +1,11 @@
 """Runs a worker, and ends it and all that it started once the trainer lets go, or dies.
 
-    python guardian.py LIFELINE CHANNEL COMMAND...
+    python guardian.py LIFELINE CHANNEL PYTHONPATH COMMAND...
 
 A worker cannot do this for itself: hung in C code, it runs no handler and no thread. The lifeline
 is a socket to the trainer, which the system closes however the trainer ends. The worker's exit
 status and last output go back along it. This file is run by path, to import nothing heavy.
+PYTHONPATH, in JSON, is the worker's: this process has the trainer's whole search path there.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import sys
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_CANNOT_EXECUTE = 126  # as a shell says it
 _TAIL_BYTES = 2048
 _POLL_SECONDS = 0.2
 
@@ -28,10 +30,15 @@ def guard(lifeline: int, channel: int, command: list[str]) -> None:
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":  # adopt orphans, so that daemons stay among our descendants
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    worker = subprocess.Popen(command, pass_fds=[channel], stderr=subprocess.PIPE)
-    os.close(channel)
-    tail = _watch(worker, lifeline)
-    status = worker.poll()
+    status: int | None
+    try:
+        worker = subprocess.Popen(command, pass_fds=[channel], stderr=subprocess.PIPE)
+    except OSError as error:
+        status, tail = _CANNOT_EXECUTE, str(error).encode()
+    else:
+        os.close(channel)
+        tail = _watch(worker, lifeline)
+        status = worker.poll()
     _kill_descendants()
     report = {"status": status, "stderr": tail.decode(errors="replace")}
     with contextlib.suppress(OSError):
@@ -81,7 +88,10 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
+    del os.environ["PYTHONPATH"]
+    if (python_path := json.loads(sys.argv[3])) is not None:
+        os.environ["PYTHONPATH"] = python_path
     try:
-        guard(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+        guard(int(sys.argv[1]), int(sys.argv[2]), sys.argv[4:])
     finally:
         os.killpg(0, signal.SIGKILL)  # where orphans cannot be adopted, they are still in the group

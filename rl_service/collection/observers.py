@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_service.collection.running_episode import RunningEpisode
-from rl_service.envs.host import Outcome
+from rl_service.envs.host import EnvFault, Outcome
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import USER_CODE_ERRORS, describe
 from rl_service.policies.base import Moment
@@ -49,6 +49,18 @@ class EpisodeEvent:
     info: dict[str, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class FaultEvent:
+    """A fault of the simulator that the run survives."""
+
+    episode: int
+    seed: int
+    step: int | None  # counted from 0; None, like the action, if the reset failed
+    action: Any  # in the environment's own units and nesting
+    reason: str
+    count: int  # of the faults so far, with this one
+
+
 class Observer:
     """Subclass this and override the hooks you need.
 
@@ -61,6 +73,9 @@ class Observer:
 
     def on_episode(self, episode: EpisodeEvent) -> None:
         """After the last step of an episode."""
+
+    def on_fault(self, fault: FaultEvent) -> None:
+        """After a fault that is survived, before the end of its episode."""
 
     def on_metrics(self, metrics: dict[str, Any]) -> None:
         """With each line of metrics.jsonl."""
@@ -108,6 +123,17 @@ class Audience:
             info=dict(episode.moment.info),
         )
         self._tell("on_episode", event)
+
+    def fault(self, fault: EnvFault, count: int) -> None:
+        event = FaultEvent(
+            episode=fault.episode,
+            seed=fault.seed,
+            step=fault.step,
+            action=None if fault.action is None else self._spaces.action.unflatten(fault.action),
+            reason=fault.reason,
+            count=count,
+        )
+        self._tell("on_fault", event)
 
     def metrics(self, metrics: dict[str, Any]) -> None:
         self._tell("on_metrics", metrics)

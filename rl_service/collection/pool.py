@@ -22,7 +22,7 @@ class WorkerPool:
     """Calls go to all workers first and are then read in order, so timing decides nothing."""
 
     def __init__(self, spec: EnvSpec, placement: Placement) -> None:
-        self.is_remote = placement.worker_type != "inline"
+        self.is_remote = not placement.is_inline(spec)
         self._workers: list[Worker] = []
         self._losses = [0] * placement.num_envs
         self._has_started = False
@@ -52,7 +52,7 @@ class WorkerPool:
             except RunError as error:
                 answers[index] = error
             except UsageError as error:
-                if not self._has_started:
+                if not self._has_started or method == "load_policy":
                     raise
                 # It was built before, so this is no mistake of the user's: a licence, perhaps.
                 answers[index] = WorkerLost(str(error).rstrip("."))
@@ -74,6 +74,13 @@ class WorkerPool:
             answers |= self._greet(replaced)
             answers |= again([i for i in replaced if not isinstance(answers[i], RunError)])
         return answers
+
+    def renew(self, indices: list[int]) -> Answers:
+        """Makes those workers' environments anew. An answer is a RunError where that failed."""
+        for index in indices:
+            self.forgive(index)
+            self._workers[index].restart()
+        return self._greet(indices)
 
     def forgive(self, index: int) -> None:
         """Lets that worker be replaced `MOST_RETRIES` times again."""

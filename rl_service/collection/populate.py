@@ -7,21 +7,24 @@ import logging
 import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.faults import FaultPolicy
 from rl_service.collection.observers import Audience, Observer
-from rl_service.collection.worker import Placement, checked_placement
-from rl_service.config.options import REQUIRED, convert_all, option, same_option
+from rl_service.collection.worker import Placement
+from rl_service.config.options import REQUIRED, OnResume, fields_of, option, rules_of, same_option
 from rl_service.config.resume import refuse_changes
+from rl_service.config.simulator import GivenSimulator, SimulatorOptions, check_simulator
 from rl_service.config.train import TrainConfig
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
 from rl_service.policies.base import Policy
-from rl_service.policies.loading import POLICY_HELP, PolicySource, choose_env, resolve_policy
+from rl_service.policies.loading import POLICY_HELP, PolicySource, resolve_policy
 from rl_service.progress import Progress
 from rl_service.replay.folder import StoredSteps, empty_metadata
 from rl_service.replay.log import ReplayLog
@@ -34,36 +37,33 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1  # of our entry in the metadata's `owner`
 OWNER = "populate"
+_GUARDED = ["seed"] + [
+    name
+    for name, field in fields_of(SimulatorOptions).items()
+    if rules_of(field).on_resume is OnResume.GUARDED
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PopulateConfig:
+class PopulateConfig(GivenSimulator):
     """An option that is None takes the buffer's stored value when resuming, else its default."""
 
     output_dir: str = option(REQUIRED, "The buffer folder to make, or to carry on with.")
     steps: int = option(REQUIRED, "Fill up to this many steps; raise it to extend.", minimum=1)
     policy: str = option("random", f"What acts: {POLICY_HELP}.")
     checkpoint: str = option("latest", "Which weights of that policy: latest, best or a step.")
-    env: str | None = same_option(TrainConfig, "env", default=None)
-    env_kwargs: dict[str, Any] | None = same_option(TrainConfig, "env_kwargs", default=None)  # noqa: RUF009
     seed: int | None = same_option(TrainConfig, "seed", default=None)
     checkpoint_seconds: float = same_option(TrainConfig, "checkpoint_seconds", default=60.0)
     env_restore: str | None = same_option(TrainConfig, "env_restore", default=None)
     num_envs: int | None = same_option(TrainConfig, "num_envs", default=None)
-    worker_type: str = same_option(TrainConfig, "worker_type")
-    ray_address: str | None = same_option(TrainConfig, "ray_address")
-    env_timeout: float = same_option(TrainConfig, "env_timeout")
     allow_config_change: bool = option(
         False, "Carry on although the policy, environment or seed has changed."
     )
 
-    def __post_init__(self) -> None:
-        convert_all(self)
-
 
 def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
     """Returns the number of steps held. SIGINT and SIGTERM save, then raise `KeyboardInterrupt`."""
-    folder = RunFolder(config.output_dir)  # for its lock
+    folder = RunFolder(Path(config.output_dir).expanduser().absolute())  # for its lock
     with stoppable() as stop, contextlib.ExitStack() as resources:
         # A new folder is made only once nothing is left to refuse.
         if saved := _read_buffer(folder):
@@ -75,11 +75,13 @@ def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
             log.info("There is nothing to do. Raise --steps to go on.")
             return saved.num_frames
 
-        placement = checked_placement(Placement.of(config), num_envs=settings["num_envs"])
-        spec = EnvSpec(settings["env"], settings["env_kwargs"])
-        envs = EnvGroup(spec, placement, settings["env_restore"])
+        values = vars(config) | settings
+        simulator = SimulatorOptions(**{name: values[name] for name in fields_of(SimulatorOptions)})
+        check_simulator(simulator)
+        spec = EnvSpec.of(settings)
+        envs = EnvGroup(spec, Placement.of(simulator), simulator.env_restore)
         resources.callback(envs.close)
-        policy = source.bind(envs.spaces)
+        policy = source.bind(envs)
         filler = _Filler(folder, envs, settings, observers)
         if saved:
             filler.resume(saved)
@@ -108,7 +110,9 @@ class _Filler:
         empty = empty_metadata(envs.spaces, capacity=sys.maxsize)
         self._replay = ReplayLog(folder.path, envs.spaces.step_dtype, empty)
         audience = Audience(envs.spaces, guests=observers)
-        self.collector = Collector(envs, self._replay, audience, settings["seed"])
+        self.collector = Collector(
+            envs, self._replay, audience, settings["seed"], faults=FaultPolicy.of(settings)
+        )
 
     def resume(self, saved: ReplayMetadata) -> None:
         if changes := StoredSteps.at(self._folder.path, saved).spaces.differences(
@@ -191,23 +195,18 @@ def _settings(
 ) -> dict[str, Any]:
     """What decides the steps: as given, else as stored, else the default."""
     stored = saved.owner[OWNER]["settings"] if saved else {}
-    known = source.run.env if source.run else EnvSpec(TrainConfig.env)
-    known = EnvSpec(stored["env"], stored["env_kwargs"]) if stored else known
-    spec = choose_env(known, config.env, config.env_kwargs) or known
-    settings: dict[str, Any] = {
-        "env": spec.env,
-        "env_kwargs": spec.kwargs,
-        "policy": source.label,
-        "policy_fingerprint": source.fingerprint,
-    }
-    for name in ("seed", "num_envs", "env_restore"):
+    known = source.run.env if source.run else EnvSpec()
+    spec = (EnvSpec.of(stored) if stored else known).with_options(vars(config))
+    settings = spec.options() | {"policy": source.label, "policy_fingerprint": source.fingerprint}
+    for name in ("seed", "num_envs", "env_restore", "max_env_faults", "fault_reward"):
         given = getattr(config, name)
         settings[name] = stored.get(name, getattr(TrainConfig, name)) if given is None else given
     if stored and not config.allow_config_change:
+        before = {"fault_reward": None} | EnvSpec.of(stored).options() | stored
         changes = [
-            (name, stored[name], settings[name])
-            for name in ("env", "env_kwargs", "seed")
-            if stored[name] != settings[name]
+            (name, before[name], settings[name])
+            for name in _GUARDED
+            if before[name] != settings[name]
         ]
         if stored["policy_fingerprint"] != source.fingerprint:
             note = ", which has changed since" * (stored["policy"] == source.label)

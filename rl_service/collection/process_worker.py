@@ -12,10 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_service.collection.channel import Channel
-from rl_service.collection.worker import WorkerLost
+from rl_service.collection.interpreter import find_interpreter, start_refusal, users_variables
+from rl_service.collection.worker import WorkerLost, host_arguments, raised
 from rl_service.envs.factory import EnvSpec
-from rl_service.errors import RlServiceError
+from rl_service.envs.host import typed_answer
+from rl_service.simulator import launch, server
+from rl_service.simulator.framing import Channel, Garbled
 
 LEAST_START_SECONDS = 120.0  # for Python to start and the environment to be built
 EXIT_SECONDS = 10.0  # for the environment's `close`
@@ -29,9 +31,12 @@ class ProcessWorker:
     _is_idle: bool
     _deadline: float | None
     _loss: str | None  # why the process is gone
+    _status: int | None  # with which it exited
 
     def __init__(self, spec: EnvSpec, timeout: float, launcher: Sequence[str] = ()) -> None:
         self._spec, self._timeout, self._launcher = spec, timeout, launcher
+        self._python = spec.python and find_interpreter(spec.python)
+        self._folder = os.getcwd()
         self._start()
 
     def submit(self, method: str, *arguments: Any) -> None:
@@ -45,11 +50,11 @@ class ProcessWorker:
             self._await_build()
             self._send_call()
         with self._noticing_loss(f"did not answer in {self._timeout:g} s (--env_timeout)"):
-            answer = self._channel.receive(self._deadline)
+            kind, content = self._channel.receive(self._deadline)
         self._is_idle = True
-        if isinstance(answer, RlServiceError):
-            raise answer
-        return answer
+        if kind != server.RESULT:
+            raise raised(kind, content, self._spec)
+        return typed_answer(self._call[0], content)
 
     def restart(self) -> None:
         self.close()
@@ -62,7 +67,7 @@ class ProcessWorker:
 
     def _start(self) -> None:
         self._is_built = self._is_idle = False
-        self._loss = None
+        self._loss = self._status = None
         self._start_seconds = self._timeout and max(self._timeout, LEAST_START_SECONDS)
         self._deadline = _after(self._start_seconds)
         try:
@@ -71,7 +76,7 @@ class ProcessWorker:
             self._loss = f"its process could not be started ({error})"
             return
         with contextlib.suppress(OSError):  # `result` finds out why
-            self._channel.send((self._spec, os.environ.get("PYTHONPATH")), self._deadline)
+            self._channel.send(host_arguments(self._spec), self._deadline)
 
     def _spawn(self) -> None:
         """Not with multiprocessing, which would run the user's script again in every worker."""
@@ -79,22 +84,33 @@ class ProcessWorker:
         self._channel = Channel(near)
         with far_lifeline, far:
             descriptors = far_lifeline.fileno(), far.fileno()
+            search_path = list(map(os.path.abspath, sys.path))
+            worker = [self._python or sys.executable, "-u", launch.__file__, str(far.fileno())]
+            variables = users_variables() if self._python else dict(os.environ)
             guardian = [sys.executable, "-P", str(Path(__file__).with_name("guardian.py"))]
-            worker = [sys.executable, "-P", "-u", "-m", "rl_service.collection.worker_main"]
+            guardian += [*map(str, descriptors), json.dumps(variables.get("PYTHONPATH"))]
             self._guardian = subprocess.Popen(
-                [*self._launcher, *guardian, *map(str, descriptors), *worker, str(far.fileno())],
+                [*self._launcher, *guardian, *worker, *([] if self._python else search_path)],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                cwd=self._folder,
+                env=variables | {"PYTHONPATH": os.pathsep.join(search_path)},
                 pass_fds=descriptors,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
 
     def _await_build(self) -> None:
+        try:
+            with self._noticing_loss(f"did not start in {self._start_seconds:g} s"):
+                self._channel.receive(self._deadline)
+        except WorkerLost as loss:
+            if self._spec.python:
+                raise start_refusal(self._spec.python, self._status, str(loss)) from None
+            raise
         with self._noticing_loss(f"did not build the environment in {self._start_seconds:g} s"):
-            refusal = self._channel.receive(self._deadline)
-        if refusal:
+            kind, content = self._channel.receive(self._deadline)
+        if kind != server.RESULT:
             self.close()
-            raise refusal
+            raise raised(kind, content, self._spec)
         self._is_built = True
 
     def _send_call(self) -> None:
@@ -109,10 +125,13 @@ class ProcessWorker:
             raise WorkerLost(self._loss)
         try:
             yield
-        except (EOFError, OSError) as error:
-            is_late = isinstance(error, TimeoutError)
-            report = self._end(0 if is_late else EXIT_SECONDS)
-            cause = lateness if is_late else _describe_exit(report.get("status"))
+        except (EOFError, OSError, Garbled) as error:
+            cause = lateness if isinstance(error, TimeoutError) else None
+            if isinstance(error, Garbled):
+                cause = f"sent a garbled message ({error})"
+            report = self._end(0 if cause else EXIT_SECONDS)
+            self._status = report.get("status")
+            cause = cause or _describe_exit(self._status)
             self._loss = f"its process {cause}{_quote(report.get('stderr', ''))}"
             raise WorkerLost(self._loss) from None
 

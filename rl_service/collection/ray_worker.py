@@ -38,18 +38,22 @@ class EnvActor:
 
     def __init__(self) -> None:
         self._worker: ProcessWorker | None = None
+        self._refusal: UsageError | None = None
 
     def start(self, spec: EnvSpec, timeout: float, folder: str | None, path: list[str]) -> None:
         self.close()
         sys.path += [entry for entry in path if entry not in sys.path]
         if folder and os.path.isdir(folder):
             os.chdir(folder)
-        self._worker = ProcessWorker(spec, timeout, _AS_A_GRANDCHILD)
+        try:
+            self._worker = ProcessWorker(spec, timeout, _AS_A_GRANDCHILD)
+        except UsageError as refusal:  # this node lacks the simulator's Python
+            self._worker, self._refusal = None, refusal
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
         """Errors are returned, since Ray would wrap them in a traceback."""
         if not self._worker:
-            return WorkerLost("its Ray actor died, and Ray restarted it")
+            return self._refusal or WorkerLost("its Ray actor died, and Ray restarted it")
         self._worker.submit(method, *arguments)
         try:
             return self._worker.result()

@@ -1,61 +1,75 @@
-"""From the name of an environment to an instance of it."""
+"""All that defines a simulator."""
 
 import contextlib
-from dataclasses import dataclass, field
+import dataclasses
+import importlib
+from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
-
-from rl_service.envs.adapter import Adapter
-from rl_service.envs.gymnasium_adapter import GymnasiumAdapter
+from rl_service.config.simulator import SimulatorOptions
+from rl_service.envs.host import Outcome
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import USER_CODE_ERRORS, UsageError, describe
-from rl_service.plugins import import_user_module, load_callable
+from rl_service.simulator.factory import names_a_callable
+
+_FIELDS = {  # by option
+    "env": "env",
+    "env_kwargs": "kwargs",
+    "env_python": "python",
+    "max_episode_steps": "max_episode_steps",
+    "ends_are_time_limits": "ends_are_time_limits",
+    "env_discount": "env_discount",
+}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class EnvSpec:
-    """A Gymnasium id or `module:callable`, with its keyword arguments."""
+    """A Gymnasium id or `module:callable`, where it runs, and how its answers are to be read."""
 
-    env: str
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    env: str = SimulatorOptions.env
+    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    python: str | None = None
+    max_episode_steps: int | None = None
+    ends_are_time_limits: bool = False
+    env_discount: bool = True
+    renders: bool = dataclasses.field(default=False, compare=False)  # for `EnvGroup.render`
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "EnvSpec":
+        """From options by name. One that is absent or None takes its default."""
+        return cls().with_options(values)
 
     @property
     def is_callable(self) -> bool:
-        # Gymnasium has a form with a colon too: module:Name-v0.
-        return ":" in self.env and "-" not in self.env.partition(":")[2]
+        return names_a_callable(self.env)
 
-    def make(self) -> Adapter:
-        env = self._construct()
-        if isinstance(env, gymnasium.Env):
-            return GymnasiumAdapter(env)
-        if any(base.__module__.startswith("tf_agents.") for base in type(env).__mro__):
-            from rl_service.envs.tf_agents_adapter import TFAgentsAdapter
+    def options(self) -> dict[str, Any]:
+        return {option: getattr(self, name) for option, name in _FIELDS.items()}
 
-            return TFAgentsAdapter(env)
-        raise UsageError(
-            f"{self.env} returned a {type(env).__name__}. It must return a gymnasium.Env or a "
-            "TF-Agents PyEnvironment."
-        )
+    def with_options(self, given: Mapping[str, Any]) -> "EnvSpec":
+        """None is not given. Another `env` drops the keyword arguments."""
+        changes = {name: given[key] for key, name in _FIELDS.items() if given.get(key) is not None}
+        if changes.get("env", self.env) != self.env:
+            changes.setdefault("kwargs", {})
+        return dataclasses.replace(self, **changes)
+
+    def rendering(self) -> "EnvSpec":
+        """The same simulator, made with `render_mode="rgb_array"` if it takes that."""
+        return dataclasses.replace(self, renders=True)
 
     def spaces(self) -> Spaces:
-        with contextlib.closing(self.make()) as adapter:
-            return adapter.spaces
+        """Makes the simulator once, to ask it."""
+        # Workers are a layer above this one, and nothing else here needs them.
+        groups = importlib.import_module("rl_service.collection.env_group")
+        with contextlib.closing(groups.EnvGroup(self, groups.Placement())) as envs:
+            return envs.spaces
 
-    def _construct(self) -> Any:
-        try:
-            if self.is_callable:
-                return load_callable(self.env)(**self.kwargs)
-            if ":" in self.env:
-                import_user_module(self.env.partition(":")[0])
-            # The checker only warns, and `EnvHost` checks every step.
-            return gymnasium.make(self.env, **{"disable_env_checker": True, **self.kwargs})
-        except UsageError:
-            raise
-        except gymnasium.error.UnregisteredEnv as error:
-            raise UsageError(f"{error} Give a Gymnasium id, or module:callable.") from None
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise UsageError(f"{self.env} needs another package. {error}") from None
-        except USER_CODE_ERRORS as error:
-            hint = " Check --env_kwargs." if self.kwargs else ""
-            raise UsageError(f"Could not make {self.env}: {describe(error)}{hint}") from error
+    def interpret(self, outcome: Outcome, length: int, previous_discount: float) -> Outcome:
+        """The step that makes an episode that long, with the simulator's habits corrected."""
+        if outcome.terminated and self.ends_are_time_limits:
+            discount = outcome.discount or previous_discount
+            outcome = outcome._replace(terminated=False, truncated=True, discount=discount)
+        if not self.env_discount:
+            outcome = outcome._replace(discount=0.0 if outcome.terminated else 1.0)
+        if self.max_episode_steps and length >= self.max_episode_steps and not outcome.terminated:
+            outcome = outcome._replace(truncated=True)
+        return outcome

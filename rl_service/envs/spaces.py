@@ -1,9 +1,7 @@
 """Nested Gymnasium spaces as flat vectors, and as plain values that can be stored."""
 
 import functools
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,74 +9,27 @@ from gymnasium import spaces as gym_spaces
 
 from rl_service.episodes.steps import step_dtype
 from rl_service.errors import UsageError
+from rl_service.simulator.descriptions import bounds, describe_space
+from rl_service.simulator.errors import Refusal
+from rl_service.simulator.layout import Layout, Leaf
 
-Path = tuple[str | int, ...]
-
-
-@dataclass(frozen=True)
-class Leaf:
-    """One array of a nested space, and where it lies in the flat vector."""
-
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    columns: slice
-    categorical: bool
-
-    @property
-    def name(self) -> str:
-        return ".".join(map(str, self.path))
-
-    def pick(self, nested: Any) -> Any:
-        for key in self.path:
-            nested = nested[key]
-        return nested
+__all__ = ["FlatSpace", "Leaf", "Spaces"]
 
 
-class FlatSpace:
-    """Converts the values of a space to one vector and back, without changing units or bits."""
+class FlatSpace(Layout):
+    """The layout of a Gymnasium space."""
 
-    def __init__(self, space: gym_spaces.Space) -> None:
+    def __init__(self, space: gym_spaces.Space, is_action: bool = False) -> None:
         self.space = space
-        self.leaves: list[Leaf] = []
-        self.size = 0
-        bounds = []
-        for path, part in _walk(space):
-            bounds.append(_bounds(part, path))
-            shape = tuple(map(int, part.shape or ()))
-            columns = slice(self.size, self.size + math.prod(shape))
-            categorical = isinstance(part, gym_spaces.Discrete | gym_spaces.MultiDiscrete)
-            self.leaves.append(Leaf(path, shape, np.dtype(part.dtype), columns, categorical))
-            self.size = columns.stop
+        try:
+            super().__init__(describe_space(space), is_action)
+        except Refusal as refusal:
+            raise UsageError(str(refusal)) from None
         if not self.size:
             raise UsageError(f"The space {space} is empty.")
-        fits = all(leaf.categorical or np.can_cast(leaf.dtype, np.float32) for leaf in self.leaves)
-        self.dtype = np.dtype(np.float32 if fits else np.float64)
-        self.low, self.high = (
-            np.concatenate([np.ravel(bound) for bound in side]).astype(self.dtype)
-            for side in zip(*bounds, strict=True)
-        )
-
-    def flatten(self, value: Any) -> np.ndarray:
-        """A new vector; raises ValueError, TypeError or LookupError if the value does not fit."""
-        flat = np.empty(self.size, self.dtype)
+        self.is_choice = np.zeros(self.size, bool)  # by column
         for leaf in self.leaves:
-            width = leaf.columns.stop - leaf.columns.start
-            flat[leaf.columns] = np.asarray(leaf.pick(value), leaf.dtype).reshape(width)
-        return flat
-
-    def unflatten(self, flat: np.ndarray) -> Any:
-        """The nested value, in the declared dtypes. Leading dimensions of `flat` are kept."""
-        return self.nest(
-            [
-                flat[..., leaf.columns].astype(leaf.dtype).reshape(flat.shape[:-1] + leaf.shape)
-                for leaf in self.leaves
-            ]
-        )
-
-    def nest(self, values: list[Any]) -> Any:
-        """Arranges one value a leaf in the space's dicts and tuples."""
-        return _nest(self.space, iter(values))
+            self.is_choice[leaf.columns] = leaf.categorical
 
 
 class Spaces:
@@ -86,12 +37,13 @@ class Spaces:
 
     def __init__(self, observation: gym_spaces.Space, action: gym_spaces.Space) -> None:
         self.observation = FlatSpace(observation)
-        self.action = FlatSpace(action)
-        _require_continuous_and_bounded(self.action)
+        self.action = FlatSpace(action, is_action=True)
+        _require_choices_or_ranges(self.action)
         low, high = self.action.low.astype(np.float64), self.action.high.astype(np.float64)
         self.action_centre = (high + low) / 2
         self.action_radius = (high - low) / 2
         self._divisor = np.where(self.action_radius > 0, self.action_radius, 1.0)
+        self._has_choices = bool(self.action.is_choice.any())
 
     @functools.cached_property
     def step_dtype(self) -> np.dtype:
@@ -100,8 +52,14 @@ class Spaces:
         )
 
     def from_unit_action(self, unit: np.ndarray) -> np.ndarray:
-        """Flat actions in the environment's units, never outside its bounds."""
-        action = (self.action_centre + self.action_radius * unit).astype(self.action.dtype)
+        """Flat actions in the environment's units, never outside its bounds.
+
+        The choices of a categorical column have equal shares of [-1, 1].
+        """
+        action = self.action_centre + self.action_radius * unit
+        if self._has_choices:
+            action = np.where(self.action.is_choice, np.floor(action + (unit + 1) / 2), action)
+        action = action.astype(self.action.dtype)
         return np.minimum(np.maximum(action, self.action.low), self.action.high)
 
     def to_unit_action(self, action: np.ndarray) -> np.ndarray:
@@ -109,10 +67,7 @@ class Spaces:
 
     def describe(self) -> dict[str, Any]:
         """Plain values for JSON, from which `from_description` rebuilds the spaces."""
-        return {
-            "observation": _describe(self.observation.space),
-            "action": _describe(self.action.space),
-        }
+        return {"observation": self.observation.description, "action": self.action.description}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Spaces":
@@ -128,46 +83,11 @@ class Spaces:
         ]
 
 
-def _walk(space: gym_spaces.Space, path: Path = ()) -> Iterator[tuple[Path, gym_spaces.Space]]:
-    if isinstance(space, gym_spaces.Dict):
-        for key, part in space.spaces.items():
-            yield from _walk(part, (*path, key))
-    elif isinstance(space, gym_spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from _walk(part, (*path, index))
-    else:
-        yield path, space
-
-
-def _nest(space: gym_spaces.Space, values: Iterator[Any]) -> Any:
-    if isinstance(space, gym_spaces.Dict):
-        return {key: _nest(part, values) for key, part in space.spaces.items()}
-    if isinstance(space, gym_spaces.Tuple):
-        return tuple(_nest(part, values) for part in space.spaces)
-    return next(values)
-
-
-def _bounds(space: gym_spaces.Space, path: Path) -> tuple[Any, Any]:
-    if isinstance(space, gym_spaces.Box):
-        return space.low, space.high
-    if isinstance(space, gym_spaces.Discrete):
-        return space.start, space.start + space.n - 1
-    if isinstance(space, gym_spaces.MultiDiscrete):
-        return space.start, space.start + space.nvec - 1
-    if isinstance(space, gym_spaces.MultiBinary):
-        return np.zeros(space.shape), np.ones(space.shape)
-    where = f" at {'.'.join(map(str, path))}" if path else ""
-    raise UsageError(
-        f"The space {space}{where} has no fixed size. Wrap the environment so that it uses only "
-        "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple."
-    )
-
-
-def _require_continuous_and_bounded(actions: FlatSpace) -> None:
-    if any(leaf.dtype.kind != "f" for leaf in actions.leaves):
+def _require_choices_or_ranges(actions: FlatSpace) -> None:
+    if any(leaf.dtype.kind != "f" and not leaf.categorical for leaf in actions.leaves):
         raise UsageError(
-            f"The action space {actions.space} is discrete, and SAC, DDPG and TD3 need continuous "
-            "actions. Use an environment whose actions are a Box of floats."
+            f"The action space {actions.space} has a Box of integers. Declare choices as Discrete, "
+            "MultiDiscrete or MultiBinary, and quantities as a Box of floats."
         )
     # TF-Agents and old Gym environments write "no bound" as the largest float.
     if max(np.abs(actions.low).max(), np.abs(actions.high).max()) >= np.finfo(np.float32).max:
@@ -177,27 +97,6 @@ def _require_continuous_and_bounded(actions: FlatSpace) -> None:
         )
 
 
-def _describe(space: gym_spaces.Space) -> dict[str, Any]:
-    if isinstance(space, gym_spaces.Dict):
-        return {"type": "Dict", "parts": [[k, _describe(v)] for k, v in space.spaces.items()]}
-    if isinstance(space, gym_spaces.Tuple):
-        return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
-    low, high = _bounds(space, ())
-    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
-    return {
-        "type": next(kind for kind in kinds if isinstance(space, getattr(gym_spaces, kind))),
-        "shape": list(map(int, space.shape or ())),
-        "dtype": np.dtype(space.dtype).name,
-        "low": _json_numbers(low),
-        "high": _json_numbers(high),
-    }
-
-
-def _json_numbers(values: Any) -> list[Any]:
-    # JSON has no infinity.
-    return [value if math.isfinite(value) else str(value) for value in np.ravel(values).tolist()]
-
-
 def _rebuild(description: Mapping[str, Any]) -> gym_spaces.Space:
     kind = description["type"]
     if kind == "Dict":
@@ -205,10 +104,7 @@ def _rebuild(description: Mapping[str, Any]) -> gym_spaces.Space:
     if kind == "Tuple":
         return gym_spaces.Tuple([_rebuild(part) for part in description["parts"]])
     shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"]).type
-    low, high = (
-        np.array([dtype(value) for value in description[side]], dtype).reshape(shape)
-        for side in ("low", "high")
-    )
+    low, high = bounds(dict(description))
     if kind == "Discrete":
         return gym_spaces.Discrete(int(high - low + 1), start=int(low), dtype=dtype)
     if kind == "MultiDiscrete":

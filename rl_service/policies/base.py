@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rl_service.envs.spaces import Spaces
+
 
 @dataclass(frozen=True, slots=True)
 class Moment:
@@ -26,3 +28,13 @@ class Policy(Protocol):
 
         Moments of several episodes may arrive interleaved.
         """
+
+
+class Simulators(Protocol):
+    """What a policy may need of the environments that it acts in. An `EnvGroup` is one."""
+
+    spaces: Spaces
+
+    def load_policy(self, reference: str) -> None: ...
+
+    def act(self, reference: str, moment: Moment) -> np.ndarray: ...

@@ -7,30 +7,43 @@ import numpy as np
 
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError
-from rl_service.policies.base import Moment
+from rl_service.policies.base import Moment, Simulators
+from rl_service.simulator import checks
+from rl_service.simulator.coded_policy import CodedPolicy
+from rl_service.simulator.errors import Fault
 
 
 class CallablePolicy:
     """A user's function from a raw observation to an action in the environment's units."""
 
-    def __init__(self, function: Callable[[Any], Any], spaces: Spaces) -> None:
-        self._function, self._spaces = function, spaces
+    def __init__(self, function: Callable[..., Any], spaces: Spaces) -> None:
+        self._function, self._spaces = (
+            CodedPolicy(function, spaces.observation, spaces.action),
+            spaces,
+        )
 
     def act(self, moment: Moment) -> np.ndarray:
-        action = self._function(self._spaces.observation.unflatten(moment.observation))
+        action = self._function(moment.observation, dict(moment.info))
         return checked_action(action, self._spaces, moment)
+
+
+class ReferencedPolicy:
+    """A `module:callable`. It runs beside the simulator, so it may import what that does."""
+
+    def __init__(self, reference: str, envs: Simulators) -> None:
+        self._reference, self._envs = reference, envs
+        envs.load_policy(reference)
+
+    def act(self, moment: Moment) -> np.ndarray:
+        return self._envs.act(self._reference, moment)
 
 
 def checked_action(action: Any, spaces: Spaces, moment: Moment) -> np.ndarray:
     """Flat, finite and clipped to the bounds."""
-    space = spaces.action
     try:
-        flat = space.flatten(action)
-        if np.isfinite(flat).all():
-            return np.clip(flat, space.low, space.high)
-    except (ValueError, TypeError, LookupError):
-        pass
-    raise RunError(
-        f"At step {moment.step + 1} of episode {moment.episode} the policy returned {action!r}, "
-        f"which is not a finite action of {space.space}."
-    )
+        return checks.checked_action(spaces.action, action)
+    except Fault:
+        raise RunError(
+            f"At step {moment.step + 1} of episode {moment.episode} the policy returned "
+            f"{action!r}, which is not a finite action of {spaces.action.space}."
+        ) from None

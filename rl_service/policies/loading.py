@@ -2,6 +2,8 @@
 
 import functools
 import os
+import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +14,9 @@ from rl_service.config.text import read_yaml, suggest
 from rl_service.envs.factory import EnvSpec
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
-from rl_service.policies.base import Policy
+from rl_service.policies.base import Policy, Simulators
 from rl_service.policies.choice import parse_choice
-from rl_service.policies.function import CallablePolicy
+from rl_service.policies.function import CallablePolicy, ReferencedPolicy
 from rl_service.policies.policy_folder import find_graph
 from rl_service.policies.random import RandomPolicy
 from rl_service.policies.schedule import SchedulePolicy
@@ -26,7 +28,10 @@ if TYPE_CHECKING:
     from rl_service.policies.saved_model import SavedModelPolicy
 
 PolicyLike = str | os.PathLike[str] | Callable[[Any], Any]
-POLICY_HELP = "random, a schedule's YAML file, a run, or a folder of TF-Agents SavedModel policies"
+POLICY_HELP = (
+    "random, a schedule's YAML file, module:callable, a run, or a folder of TF-Agents SavedModel "
+    "policies"
+)
 
 
 def load_policy(
@@ -58,7 +63,7 @@ class PolicySource:
     """A policy that has been read, and waits for the environment that it is to act in."""
 
     name: str
-    bind: Callable[[Spaces], Policy]
+    bind: Callable[[Simulators], Policy]  # the result acts in those environments only
     fingerprint: str = ""  # of the content, wherever it lies
     train_step: int | None = None
     run: TrainedPolicy | None = None
@@ -70,7 +75,7 @@ class PolicySource:
 
 
 def resolve_policy(policy: PolicyLike, checkpoint: str | int = "latest") -> PolicySource:
-    """Takes `random`, a schedule's file or preset, a folder for `load_policy`, or a function."""
+    """Takes `random`, a schedule's file or preset, a folder, a function or `module:callable`."""
     if not callable(policy) and str(policy) != "random" and Path(policy).expanduser().is_dir():
         policy = load_policy(policy, checkpoint)
     elif parse_choice(checkpoint) != "latest":
@@ -82,23 +87,44 @@ def resolve_policy(policy: PolicyLike, checkpoint: str | int = "latest") -> Poli
     if hasattr(loaded, "bind") and hasattr(loaded, "fingerprint"):  # a result of `load_policy`
         run = loaded if isinstance(loaded, TrainedPolicy) else None
         step = loaded.train_step if loaded.train_step >= 0 else None  # -1: saved with no counter
-        return PolicySource(str(loaded.path), loaded.bind, loaded.fingerprint(), step, run)
+        return PolicySource(
+            str(loaded.path), _from_spaces(loaded.bind), loaded.fingerprint(), step, run
+        )
     name = getattr(policy, "__name__", type(policy).__name__)
-    return PolicySource(name, functools.partial(CallablePolicy, policy))
+    return PolicySource(name, _from_spaces(functools.partial(CallablePolicy, policy)))
 
 
 def choose_env(
-    known: EnvSpec | None, env: str | None, env_kwargs: dict[str, Any] | None
+    known: EnvSpec | None,
+    env: str | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    **given: Any,
 ) -> EnvSpec | None:
-    """What was asked for, completed from what is known. Another `env` drops the known kwargs."""
-    if known and env in (None, known.env):
-        return known if env_kwargs is None else EnvSpec(known.env, env_kwargs)
-    return EnvSpec(env, env_kwargs or {}) if env else None
+    """The options that are not None, over what is known. Those of no simulator are ignored."""
+    if not (known or env):
+        return None
+    return (known or EnvSpec()).with_options({"env": env, "env_kwargs": env_kwargs, **given})
+
+
+def _from_spaces(make: Callable[[Spaces], Policy]) -> Callable[[Simulators], Policy]:
+    return lambda envs: make(getattr(envs, "spaces", envs))
+
+
+def _source_checksum(reference: str) -> str:
+    """Of the module's file, found without running it; '' if only the simulator's Python has it."""
+    stem = reference.partition(":")[0].replace(".", "/")
+    for folder in (*sys.path, os.getcwd()):
+        for path in (Path(folder, stem, "__init__.py"), Path(folder, f"{stem}.py")):
+            if path.is_file():
+                return files.checksum(reference.encode() + path.read_bytes())
+    return ""
 
 
 def _rule_based(name: str) -> PolicySource:
     if name.strip().lower() == "random":
-        return PolicySource("random", RandomPolicy, "random")
+        return PolicySource("random", _from_spaces(RandomPolicy), "random")
+    if re.fullmatch(r"[\w.]+:[\w.]+", name) and not Path(name).exists():
+        return PolicySource(name, functools.partial(ReferencedPolicy, name), _source_checksum(name))
     try:
         path = find_file(name)
     except UsageError as error:
@@ -108,5 +134,5 @@ def _rule_based(name: str) -> PolicySource:
     if path.suffix.lower() in (".onnx", ".tflite", ".pb"):
         raise UsageError(f"{name} is an exported model's file. A policy is {POLICY_HELP}.")
     schedule = read_yaml(path)
-    bind = functools.partial(SchedulePolicy, schedule, source=name)
+    bind = _from_spaces(functools.partial(SchedulePolicy, schedule, source=name))
     return PolicySource(name, bind, files.checksum(repr(schedule).encode()))

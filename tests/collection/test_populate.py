@@ -121,7 +121,7 @@ def test_observers_cannot_change_the_steps(tmp_path):
         (".", "", "did not write"),
         ("plan.yaml", "", "did not write"),
         ("new", "--policy=plan.yaml", "takes its clock"),
-        ("new", "--env=CartPole-v1", "discrete"),
+        ("new", "--fault_reward=-1", "Add --max_env_faults"),
     ],
 )
 def test_refusals_change_nothing(tmp_path, monkeypatch, caplog, target, flags, message):

@@ -35,7 +35,7 @@ slow = pytest.mark.slow
 SAVE = "rl_service.training.saving.Saver.save"
 EXPORT = "rl_service.training.exports.PolicyExports.export"
 UPDATE = "rl_service.training.learner.Learner.update"
-STEP = "rl_service.envs.host.EnvHost.step"
+STEP = "rl_service.simulator.host.EnvHost.step"
 ENDLESS = {"train_steps": 10**9}
 
 

@@ -6,18 +6,19 @@ import gymnasium
 import numpy as np
 import pytest
 
-from rl_service.envs.factory import EnvSpec
 from rl_service.envs.features import Features
-from rl_service.envs.host import EnvFault, EnvHost
+from rl_service.envs.host import Outcome
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
+from rl_service.simulator.errors import Fault
+from rl_service.simulator.host import EnvHost
 from support.training_envs import SPACES, Counter, Snapshotting
 
 ACTION = np.zeros(1, np.float32)
 
 
 def host(name, **kwargs):
-    return EnvHost(EnvSpec(f"{__name__}:{name}", kwargs))
+    return EnvHost(f"{__name__}:{name}", kwargs)
 
 
 @pytest.mark.parametrize("kind", ["float64", "nested"])
@@ -66,13 +67,13 @@ class Returns(Counter):
         (([1, 2], [1, 2], False, False, {}), "not a single number"),
         (([1, 2], None, False, False, {}), "the reward is None"),
         (([1, 2], 1e300, False, False, {}), "the reward is 1e"),
-        (([1, 2], 0, False, {}), "not enough values"),
+        (([1, 2], 0, False), "not enough values"),
     ],
 )
 def test_an_unusable_step_is_a_fault(result, message):
     env = host("Returns", result=result)
     env.reset(0)
-    with pytest.raises(EnvFault, match=message):
+    with pytest.raises(Fault, match=message):
         env.step(ACTION)
 
 
@@ -93,13 +94,13 @@ def test_a_snapshot_holds_the_time_limit_and_the_global_generators():
     first, second = host("limited"), host("limited")
     np.random.seed(1)
     first.reset(5)
-    snapshot = first.step(ACTION, with_snapshot=True).snapshot
+    snapshot = Outcome(*first.step(ACTION, with_snapshot=True)).snapshot
     second.restore(5, snapshot, steps_taken=1)
     for truncated in (False, True):
-        ours, theirs = first.step(ACTION), second.step(ACTION)
+        ours, theirs = Outcome(*first.step(ACTION)), Outcome(*second.step(ACTION))
         assert (ours.fingerprint(), truncated) == (theirs.fingerprint(), theirs.truncated)
     assert np.random.rand() == np.random.RandomState(1).rand()
 
 
 def test_a_wrapper_with_state_of_its_own_rules_out_snapshots():
-    assert host("with_memory").reset(0, with_snapshot=True).snapshot is None
+    assert Outcome(*host("with_memory").reset(0, with_snapshot=True)).snapshot is None

@@ -22,6 +22,6 @@ def test_the_cause_is_named(tmp_path, monkeypatch, source, message):
     monkeypatch.syspath_prepend(tmp_path)
     try:
         with pytest.raises(UsageError, match=message):
-            EnvSpec("plant:make", {}).make()
+            EnvSpec("plant:make", {}).spaces()
     finally:
         sys.modules.pop("plant", None)

@@ -1,0 +1,189 @@
+"""One environment, as every kind of worker runs it: flat values out, checked, and restorable."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import Any, Callable, TypeVar
+
+import numpy as np
+
+from . import codec, factory
+from .checks import checked_flat, finite_number
+from .coded_policy import CodedPolicy, load_function
+from .errors import USER_CODE_ERRORS, Fault, describe
+from .generators import GlobalGenerators
+from .importing import OwnFolder
+from .plain import to_plain
+
+Result = TypeVar("Result")
+
+
+class EnvHost:
+    """The public methods are the calls that a worker takes. They take and give plain values.
+
+    `reset` and `step` give (observation, info, reward, discount, terminated, truncated, snapshot).
+    """
+
+    def __init__(self, env: str, kwargs: dict[str, Any], renders: bool = False) -> None:
+        self._home = os.getcwd()
+        self._globals: GlobalGenerators | None = GlobalGenerators()
+        with self._globals:
+            self._env = factory.make(env, kwargs, self._home, renders)
+        is_registered = not factory.names_a_callable(env)
+        self._shipped = is_registered and self._env.is_made_of("gymnasium")
+        if is_registered and self._env.is_made_of("gymnasium", "rl_service"):
+            self._globals = None  # these use their own generator, so spare them the cost
+        self._aside = GlobalGenerators()  # for all that must not disturb the episode
+        self._policies: dict[str, CodedPolicy] = {}
+
+    def traits(self) -> dict[str, Any]:
+        env = self._env
+        return {
+            "spaces": {
+                "observation": env.observation.description,
+                "action": env.action.description,
+            },
+            "action_names": self._names("action_names"),
+            "observation_names": self._names("observation_names"),
+            "ships_with_gymnasium": self._shipped,
+            "max_episode_steps": env.max_episode_steps(),
+            "has_compute_reward": callable(env.find("compute_reward")),
+            "has_compute_terminated": callable(env.find("compute_terminated")),
+            "normalisers": env.normalisers(),
+            "runs_on": f"Python {sys.version.split()[0]}, NumPy {np.__version__}",
+        }
+
+    def reset(self, seed: int, with_snapshot: bool = False) -> tuple[Any, ...]:
+        if self._globals:
+            self._globals.seed(seed)
+        observation, info = self._call("reset", lambda: self._env.reset(seed))
+        flat = checked_flat(self._env.observation, observation, "observation")
+        info = _plain_info(info)
+        return flat, info, 0.0, 1.0, False, False, self.snapshot() if with_snapshot else None
+
+    def step(self, action: np.ndarray, with_snapshot: bool = False) -> tuple[Any, ...]:
+        raw = self._call("step", lambda: self._env.step(action))
+        return (
+            checked_flat(self._env.observation, raw.observation, "observation"),
+            _plain_info(raw.info),
+            finite_number(raw.reward, "reward"),
+            finite_number(raw.discount, "discount"),
+            raw.terminated,
+            raw.truncated,
+            self.snapshot() if with_snapshot else None,
+        )
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """The environment's own state, or None if it has none that can be stored."""
+        try:
+            state = self._state()
+        except Exception:
+            return None
+        return {"env": state, "globals": self._globals and self._globals.state_dict()}
+
+    def why_no_snapshot(self) -> str | None:
+        try:
+            self._state()
+        except Fault as fault:
+            cause = fault.__cause__
+            return str(cause if isinstance(cause, NotImplementedError) and str(cause) else fault)
+        except Exception as error:
+            return f"its state cannot be stored: {error}"
+        return None
+
+    def restore(self, seed: int, snapshot: dict[str, Any], steps_taken: int) -> None:
+        self.reset(seed)
+        state = _copy(snapshot["env"])
+        self._call("set_state", lambda: self._env.set_state(state, steps_taken))
+        if self._globals and snapshot["globals"]:
+            self._globals.load_state_dict(snapshot["globals"])
+
+    def render(self) -> np.ndarray | None:
+        """Rows, columns and RGB, in bytes."""
+        picture = self._call_aside("render", self._env.render)
+        if picture is None:
+            return None
+        picture = np.asarray(picture)
+        if picture.ndim != 3 or picture.shape[2] not in (3, 4) or picture.dtype.kind not in "iuf":
+            raise Fault(f"render() gave an array of shape {picture.shape}, not an RGB picture")
+        if picture.dtype.kind == "f" and picture.max() <= 1:
+            picture = picture * 255
+        return np.clip(picture[..., :3], 0, 255).astype(np.uint8)
+
+    def judge_goals(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """A goal environment's `compute_reward` or `compute_terminated`, for rows of goals."""
+        function, infos = self._env.find(method), np.array([{} for _ in achieved], object)
+
+        def judge() -> np.ndarray:
+            with contextlib.suppress(Exception):  # not every one takes a batch
+                together = np.asarray(function(achieved, desired, infos), np.float64)
+                if together.shape == infos.shape and len(infos) != achieved[0].size:
+                    return together  # or else it may have summed over the wrong axis
+            rows = [function(*row) for row in zip(achieved, desired, infos)]
+            return np.asarray(rows, np.float64).reshape(len(infos))
+
+        results = self._call_aside(method, judge)
+        if not np.isfinite(results).all():
+            raise Fault(f"{method}() gave {results[~np.isfinite(results)][0]}")
+        return results
+
+    def load_policy(self, reference: str) -> None:
+        if reference not in self._policies:
+            with self._aside, OwnFolder():
+                function = load_function(reference, self._home)
+            env = self._env
+            self._policies[reference] = CodedPolicy(function, env.observation, env.action)
+
+    def act(self, reference: str, observation: np.ndarray, info: Any, seed: int) -> np.ndarray:
+        """The flat action of a `module:callable`. Its global generators follow `seed`."""
+        self.load_policy(reference)
+        policy = self._policies[reference]
+        self._aside.seed(seed)
+        return policy.checked(self._call_aside(reference, lambda: policy(observation, info)))
+
+    def close(self) -> None:
+        with contextlib.suppress(Fault):
+            self._call("close", self._env.close)
+
+    def _state(self) -> Any:
+        return _copy(self._call("get_state", self._env.get_state))
+
+    def _names(self, attribute: str) -> list[str] | None:
+        try:
+            names = list(self._env.find(attribute))
+        except Exception:  # they are only labels
+            return None
+        if len(names) == 1 and isinstance(names[0], (list, tuple)):  # one agent's
+            names = names[0]
+        return list(map(str, names))
+
+    def _call(self, name: str, method: Callable[[], Result]) -> Result:
+        try:
+            if not self._globals:
+                return method()
+            with self._globals:
+                return method()
+        except USER_CODE_ERRORS as error:
+            raise Fault.raised(name, error) from error
+
+    def _call_aside(self, name: str, method: Callable[[], Result]) -> Result:
+        try:
+            with self._aside:
+                return method()
+        except USER_CODE_ERRORS as error:
+            raise Fault.raised(name, error) from error
+
+
+def _copy(value: Any) -> Any:
+    """As it would arrive from another process, so that every kind of worker gives the same."""
+    return codec.decode(codec.encode(value))
+
+
+def _plain_info(info: Any) -> dict[str, Any]:
+    try:
+        plain = to_plain(info)
+    except Exception as error:
+        raise Fault(f"the info cannot be read: {describe(error)}") from None
+    return plain if isinstance(plain, dict) else {}

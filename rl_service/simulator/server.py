@@ -1,0 +1,92 @@
+"""The program in a worker process: builds one environment, then answers calls until hung up on.
+
+It says HELLO, is sent the arguments of an `EnvHost`, and from then on (method, arguments). Each
+gets the answer (RESULT, value), (FAULT, message) or (REFUSAL, (message, traceback)).
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import signal
+import socket
+import sys
+import warnings
+from typing import Any
+
+from .errors import Fault, Refusal
+from .framing import Channel
+from .host import EnvHost
+
+HELLO, RESULT, FAULT, REFUSAL = "hello", "result", "fault", "refusal"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def main(descriptor: int) -> None:
+    _leave_stopping_to_the_trainer()
+    _hush_tf_agents()
+    sys.stdout = io.TextIOWrapper(
+        _Unfailing(1, "w", closefd=False), sys.stdout.encoding, "replace", write_through=True
+    )
+    end = socket.socket(fileno=descriptor)
+    end.set_inheritable(False)
+    with contextlib.suppress(EOFError, ConnectionError):
+        serve(Channel(end))
+
+
+def serve(channel: Channel) -> None:
+    channel.send(HELLO)
+    try:
+        host = EnvHost(*channel.receive())
+    except Refusal as refusal:
+        channel.send(failure(refusal))
+        return
+    with contextlib.closing(host):
+        channel.send((RESULT, None))
+        while True:
+            method, arguments = channel.receive()
+            try:
+                answer = RESULT, getattr(host, method)(*arguments)
+            except (Fault, Refusal) as error:
+                answer = failure(error)
+            channel.send(answer)
+
+
+def failure(error: Fault | Refusal) -> tuple[str, Any]:
+    if isinstance(error, Refusal):
+        return REFUSAL, (str(error), error.own_traceback())
+    return FAULT, str(error)
+
+
+class _Unfailing(io.FileIO):
+    """A simulator that prints must not fail because the reader of our output has left."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            return len(data)
+
+
+def _leave_stopping_to_the_trainer() -> None:
+    """With a handler, since children would inherit SIG_IGN and could then not be terminated."""
+
+    def restore_defaults() -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
+    os.register_at_fork(after_in_child=restore_defaults)
+
+
+def _hush_tf_agents() -> None:
+    """What importing it prints would be repeated by every worker."""
+    warnings.filterwarnings("ignore", category=SyntaxWarning)
+    with contextlib.suppress(ImportError):
+        from gym_notices.notices import notices
+
+        notices.clear()
