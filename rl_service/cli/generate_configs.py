@@ -1,5 +1,6 @@
 """The `generate-configs` command."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Iterable, Mapping
@@ -42,7 +43,7 @@ def run(options: Options) -> None:
     for path, config in files.items():
         if not path.exists():
             write_atomically(path, dump_yaml(config).encode())
-        print(path)
+    print(*files, sep="\n")  # Only now, since a reader may close the pipe.
     log.info(
         "%d config(s) in %s. Train one with: rl-service train --config=FILE", len(files), folder
     )
@@ -53,7 +54,8 @@ def _check_environments(configs: Iterable[Mapping[str, Any]]) -> None:
     specs = (EnvSpec(c.get("env", TrainConfig.env), c.get("env_kwargs", {})) for c in configs)
     for spec in {json.dumps([spec.env, spec.kwargs]): spec for spec in specs}.values():
         if not spec.is_callable:
-            spec.spaces()
+            with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
+                spec.spaces()
 
 
 def _check_nothing_is_lost(folder: Path, files: Mapping[Path, dict[str, Any]]) -> None:

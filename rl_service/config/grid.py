@@ -11,6 +11,7 @@ from typing import Any
 import xxhash
 
 from rl_service.config.options import check_names, convert, fields_of, plain
+from rl_service.config.spelling import brief, refuse_split, shorten
 from rl_service.config.text import parse_yaml
 from rl_service.config.train import TrainConfig, check_consistent
 from rl_service.errors import UsageError
@@ -24,13 +25,17 @@ def parse_axes(written: Iterable[str]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
     for text in written:
         key, _, listed = map(str.strip, text.partition("="))
-        values = parse_yaml(listed, f"--vary={text}")
+        values = parse_yaml(listed, flag := f"--vary={shorten(text)}", spelt=True)
         if not isinstance(values, list) or not values:
             raise UsageError(
-                f"--vary={text} lists no values. Write it in quotes, like --vary='seed=[0, 1, 2]'."
+                f"{flag} lists no values. Write it in quotes, like --vary='seed=[0, 1, 2]'."
             )
         if key in axes:
             raise UsageError(f"{key} is varied twice. Put all its values in one list.")
+        try:
+            refuse_split(values)
+        except ValueError as error:
+            raise UsageError(f"{flag} must list {error}.") from None
         axes[key] = [_checked(key, value) for value in values]
     return axes
 
@@ -72,7 +77,8 @@ def _checked(key: str, value: Any) -> Any:
         return plain(convert(field, value))
     if name != "env_kwargs" or not all(inner):
         raise UsageError(f"Cannot vary {key}. Only env_kwargs has parts, as in env_kwargs.days.")
-    return convert(field, {inner[-1]: value})[inner[-1]]
+    path = ".".join(inner)
+    return convert(field, {path: value})[path]
 
 
 def _overridden(base: Mapping[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +89,9 @@ def _overridden(base: Mapping[str, Any], choice: Mapping[str, Any]) -> dict[str,
         for parent in parents:
             holder = holder.setdefault(parent, {})
             if not isinstance(holder, dict):
-                raise UsageError(f"Cannot vary {key}: {parent} is {holder!r}, which has no parts.")
+                raise UsageError(
+                    f"Cannot vary {key}: {parent} is {brief(holder)}, which has no parts."
+                )
         holder[last] = copy.deepcopy(choice[key])
     return config
 

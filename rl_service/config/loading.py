@@ -33,7 +33,7 @@ def find_file(name: str | os.PathLike[str]) -> Path:
 def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     """The checked options that a config file or preset sets, as plain values."""
     path = find_file(name)
-    values = read_yaml(path)
+    values = read_yaml(path, spelt=True)
     if not values:  # more likely a failed copy than a wish for the defaults
         raise UsageError(f"{path} sets no option. Add 'key: value' lines, or leave out --config.")
     if "windows" in values:

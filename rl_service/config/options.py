@@ -13,10 +13,19 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rl_service.config.schedule import Schedule
-from rl_service.config.text import SWITCH_WORDS, parse_yaml, suggest
+from rl_service.config.spelling import (
+    SWITCH_WORDS,
+    as_yaml_reads,
+    brief,
+    refuse_grouped,
+    refuse_split,
+    shorten,
+)
+from rl_service.config.text import PastLimit, parse_yaml, suggest
 from rl_service.errors import UsageError
 
 REQUIRED: Any = dataclasses.MISSING
+_AN_OBJECT = 'a JSON object of plain values, such as {"days": 7}'
 
 
 class OnResume(enum.Enum):
@@ -74,7 +83,7 @@ def check_names(owner: type, names: Iterable[object], source: str) -> None:
     for name in names:
         if name not in known:
             hint = suggest(name, known) or " See --help for the options."
-            raise UsageError(f"Unknown option '{name}' in {source}.{hint}")
+            raise UsageError(f"Unknown option '{shorten(name)}' in {source}.{hint}")
 
 
 def convert(field: dataclasses.Field, value: Any) -> Any:
@@ -86,14 +95,24 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
         kind = typing.get_args(kind)[0]
     if "on" in rules.choices and (word := str(value).strip().lower()) in SWITCH_WORDS:
         value = "on" if SWITCH_WORDS[word] else "off"  # YAML has made a boolean of on and off
+    listed = typing.get_origin(kind) is tuple
+    kind = typing.get_args(kind)[0] if listed else typing.get_origin(kind) or kind
     try:
-        if typing.get_origin(kind) is tuple:
-            element = _CONVERTERS[typing.get_args(kind)[0]]
-            return tuple(_checked(element(part), rules) for part in _parts(value, rules))
-        return _checked(_CONVERTERS[typing.get_origin(kind) or kind](value), rules)
+        if kind is dict and isinstance(value, str):
+            value = _parsed(value, field.name)
+        if kind in (str, dict):
+            value = as_yaml_reads(value, field.name)
+        if not listed:
+            return _checked(_CONVERTERS[kind](value), rules)
+        parts = _parts(value, rules)
+        if kind is int:
+            refuse_split(parts)
+        return tuple(_checked(_CONVERTERS[kind](part), rules) for part in parts)
+    except PastLimit:
+        raise
     except ValueError as error:
         hint = suggest(value, rules.choices)
-        shown = "empty" if value is None else repr(value)
+        shown = "empty" if value is None else brief(value)
         wanted = f"one of {', '.join(rules.choices)}" if rules.choices else error
         raise UsageError(f"{field.name} is {shown}, but must be {wanted}.{hint}") from None
 
@@ -135,6 +154,7 @@ def _checked(value: Any, rules: Rules) -> Any:
 
 
 def _to_int(value: Any) -> int:
+    refuse_grouped(value)
     try:
         number = decimal.Decimal(str(value))
         if abs(number) < 2**63 and number == int(number):
@@ -165,14 +185,22 @@ def _to_str(value: Any) -> str:
     return str(value)
 
 
+def _parsed(text: str, name: str) -> Any:
+    try:
+        return parse_yaml(text, name, spelt=True)
+    except PastLimit:
+        raise
+    except UsageError as error:
+        raise ValueError(f"{_AN_OBJECT}; {str(error).rstrip('.')}") from None
+
+
 def _to_dict(value: Any) -> dict[str, Any]:
     try:
-        mapping = parse_yaml(value, "it") if isinstance(value, str) else value
-        if isinstance(mapping, Mapping) and not _lacks_a_space(mapping):
-            return json.loads(json.dumps(dict(mapping)))
+        if isinstance(value, Mapping) and not _lacks_a_space(value):
+            return json.loads(json.dumps(dict(value)))
     except (TypeError, ValueError):
         pass
-    raise ValueError('a JSON object of plain values, such as {"days": 7}')
+    raise ValueError(_AN_OBJECT)
 
 
 def _lacks_a_space(mapping: Mapping[Any, Any]) -> bool:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from rl_service.config.spelling import refuse_grouped
+
 _FORMS = "a number, linear:FROM:TO:STEPS or step:BEFORE:AFTER:AT_STEP"
 
 
@@ -21,6 +23,8 @@ class Schedule:
         if isinstance(written, Schedule):
             return written
         kind, *numbers = (part.strip() for part in str(written).lower().split(":"))
+        if len(numbers) == 3:
+            refuse_grouped(numbers[-1])
         try:
             values = [float(number) for number in numbers or [kind]]
         except ValueError:
