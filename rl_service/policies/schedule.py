@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Dict
 
+from rl_service.config.spelling import SWITCH_WORDS, brief
 from rl_service.config.text import read_yaml, suggest
 from rl_service.envs.spaces import FlatSpace, Spaces
 from rl_service.errors import UsageError
@@ -95,13 +97,14 @@ def _located(place: str) -> Iterator[None]:
 
 def _with_known_keys(entries: Any, known: tuple[str, ...]) -> dict[str, Any]:
     if not isinstance(entries, Mapping):
-        raise UsageError(f"expected the keys {', '.join(known)}, not {entries!r}.")
+        raise UsageError(f"expected the keys {', '.join(known)}, not {brief(entries)}.")
     lowered: dict[str, Any] = {}
     for written, value in entries.items():
         key = str(written).lower()
         if key not in known:
             raise UsageError(
-                f"unknown key {written!r}.{suggest(key, known)} The keys are {', '.join(known)}."
+                f"unknown key {brief(written)}.{suggest(key, known)} "
+                f"The keys are {', '.join(known)}."
             )
         if key in lowered:
             raise UsageError(f"{key} is given twice. Remove one.")
@@ -114,7 +117,7 @@ def _with_known_keys(entries: Any, known: tuple[str, ...]) -> dict[str, Any]:
 def _check_version(version: Any) -> None:
     if str(version) not in (f"{FORMAT_VERSION}", f"{FORMAT_VERSION}.0"):
         raise UsageError(
-            f"format_version is {version!r}, and this rl-service reads only {FORMAT_VERSION}."
+            f"format_version is {brief(version)}, and this rl-service reads only {FORMAT_VERSION}."
         )
 
 
@@ -182,48 +185,75 @@ def _describe_gaps(gaps: list[tuple[int, int]]) -> str:
 
 
 def _read_action(written: Any, space: FlatSpace) -> np.ndarray:
-    values = [_read_number(value) for value in _flatten(written, space)]
+    values = _flatten(written, space)
     if len(values) != space.size:
         raise UsageError(
             f"the action has {len(values)} value(s), and the environment takes {space.size}, "
             f"from {_listed(space.low)} to {_listed(space.high)}."
         )
     action = np.empty(space.size, space.dtype)
-    with np.errstate(over="ignore"):
-        # Rounded as the bounds were, so that a bound written out is within bounds.
-        for leaf in space.leaves:
-            action[leaf.columns] = np.array(values[leaf.columns]).astype(leaf.dtype)
-    for index in np.flatnonzero((action < space.low) | (action > space.high)):
-        raise UsageError(
-            f"value {index + 1} of the action is {values[index]:.10g}, outside the environment's "
-            f"range of {space.low[index]:g} to {space.high[index]:g}. Use the environment's units."
-        )
+    for leaf in space.leaves:
+        for at in range(space.size)[leaf.columns]:
+            low, high = space.low[at], space.high[at]
+            action[at] = _read_value(values[at], leaf.dtype, low, high, at + 1)
     return action
 
 
+def _read_value(written: Any, dtype: np.dtype, low: float, high: float, position: int) -> float:
+    is_switch = dtype.kind != "f" and (low, high) == (0, 1)
+    if is_switch and (word := str(written).strip().lower()) in SWITCH_WORDS:
+        return SWITCH_WORDS[word]
+    number = _read_number(written)
+    subject = f"value {position} of the action is {number:.10g}"
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            # Rounded as the bounds were, so that a bound written out is within bounds.
+            number = float(dtype.type(number))
+    elif not number.is_integer():
+        wanted = "on or off" if is_switch else f"a whole number from {low:g} to {high:g}"
+        raise UsageError(f"{subject}, but must be {wanted}.")
+    if not float(low) <= number <= float(high):
+        raise UsageError(
+            f"{subject}, outside the environment's range of {low:g} to {high:g}. Use the "
+            "environment's units."
+        )
+    return number
+
+
 def _flatten(written: Any, space: FlatSpace) -> list[Any]:
-    if not isinstance(written, Mapping):
+    if not any(isinstance(value, Mapping) for value in _ravel(written)):
+        if len(space.leaves) > 1:  # Its parts may differ in length.
+            return _ravel(written)
         return np.ravel(np.array(written, dtype=object)).tolist()
-    if not all(leaf.path and isinstance(leaf.path[0], str) for leaf in space.leaves):
-        raise UsageError(f"this environment's actions have no keys: write {_listed(space.low)}.")
-    names = list(dict.fromkeys(str(leaf.path[0]) for leaf in space.leaves))
-    if set(written) != set(names):
-        raise UsageError(f"the action must have the keys {names}, not {list(written)}.")
+    if isinstance(written, Mapping):
+        if not isinstance(space.space, Dict):
+            raise UsageError(
+                f"this environment's actions have no keys: write {_listed(space.low)}."
+            )
+        if set(written) != set(names := list(space.space.spaces)):
+            raise UsageError(f"the action must have the keys {names}, not {brief(list(written))}.")
     values: list[Any] = []
     for leaf in space.leaves:
-        count = math.prod(leaf.shape)
-        try:
-            values.extend(np.array(leaf.pick(written), dtype=object).reshape(count))
-        except (LookupError, TypeError, ValueError):
-            raise UsageError(f"the action's {leaf.name} needs {count} value(s).") from None
+        count, part = math.prod(leaf.shape), []
+        with contextlib.suppress(LookupError, TypeError):
+            part = _ravel(leaf.pick(written))
+        if len(part) != count:
+            raise UsageError(f"the action's {leaf.name or 'list'} needs {count} value(s).")
+        values += part
     return values
+
+
+def _ravel(written: Any) -> list[Any]:
+    if isinstance(written, list | tuple) or (isinstance(written, np.ndarray) and written.ndim):
+        return [value for part in written for value in _ravel(part)]
+    return [written]
 
 
 def _read_number(value: Any) -> float:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
             return number
-    raise UsageError(f"{value!r} is not a number.")
+    raise UsageError(f"{brief(value)} is not a number.")
 
 
 def _listed(values: np.ndarray) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_service.config.spelling import brief
 from rl_service.config.text import suggest
 from rl_service.errors import UsageError
 
@@ -26,7 +27,7 @@ def parse_days(value: Any) -> list[int]:
     """Monday is 0. Reads `Mon`, `fri-mon`, `weekdays`, and lists of those."""
     items = value if isinstance(value, list) else [value]
     if not items or not all(isinstance(item, str) for item in items):
-        raise UsageError(f"days must be names, such as mon-fri or [sat, sun], not {value!r}.")
+        raise UsageError(f"days must be names, such as mon-fri or [sat, sun], not {brief(value)}.")
     days: set[int] = set()
     for word in map(str.strip, ",".join(items).lower().split(",")):
         if word in _DAY_GROUPS:
@@ -49,7 +50,7 @@ def parse_time_of_day(value: Any) -> int:
         total = hours * 3600 + minutes * 60 + seconds
         if fits_the_clock and total <= DAY:
             return total
-    raise UsageError(f"{value!r} is not a time of day. Write it like 07:30, 19:00 or 7 pm.")
+    raise UsageError(f"{brief(value)} is not a time of day. Write it like 07:30, 19:00 or 7 pm.")
 
 
 def second_of_week(time: Any) -> float:
@@ -67,7 +68,7 @@ def second_of_week(time: Any) -> float:
         else:
             minutes = (moment.weekday() * 24 + moment.hour) * 60 + moment.minute
             return minutes * 60 + moment.second + moment.microsecond / 1e6
-    raise UsageError(f"{time!r} is not a date and time like 2024-01-15 06:00.")
+    raise UsageError(f"{brief(time)} is not a date and time like 2024-01-15 06:00.")
 
 
 def describe_span(begin: int, end: int) -> str:
@@ -89,6 +90,6 @@ def _parse_day(word: str) -> int:
         if len(word) >= 2 and f"{name}s".startswith(word.rstrip(".") or word):
             return day
     raise UsageError(
-        f"{word!r} is not a day.{suggest(word, [*_DAY_NAMES, *_DAY_GROUPS])} "
+        f"{brief(word)} is not a day.{suggest(word, [*_DAY_NAMES, *_DAY_GROUPS])} "
         "Use names such as mon or Monday, ranges such as mon-fri, weekdays, weekends or daily."
     )
