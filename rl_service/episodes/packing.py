@@ -72,20 +72,22 @@ class _Budget:
         return container
 
 
-def _encode(value: Any, budget: _Budget, depth: int) -> Any:
+def _encode(value: Any, budget: _Budget, depth: int, key: Any = "a value") -> Any:
     if depth > MAX_DEPTH:
         raise _too_deep()
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise UsageError(f"{key!r:.80} is beyond 64 bits, which msgpack cannot store; use text")
     if value is None or isinstance(value, bool | int | float | str | bytes):
         return value
     if isinstance(value, np.ndarray):
         dtype, shape = _plain_dtype(value.dtype.str).str, budget.spend(value.shape)
         return budget.spend({b"dtype": dtype, b"shape": shape, b"data": value.tobytes()})
     if isinstance(value, Mapping):
-        return budget.spend({_key(k): _encode(v, budget, depth + 1) for k, v in value.items()})
+        return budget.spend({_key(k): _encode(v, budget, depth + 1, k) for k, v in value.items()})
     if isinstance(value, list | tuple):
-        items = budget.spend([_encode(item, budget, depth + 1) for item in value])
+        items = budget.spend([_encode(item, budget, depth + 1, key) for item in value])
         return budget.spend({b"tuple": items}) if isinstance(value, tuple) else items
     raise UsageError(f"it holds a {type(value).__name__}, which is not a plain value or an array")
 
@@ -117,6 +119,8 @@ def _plain_dtype(name: Any) -> np.dtype:
 
 
 def _key(key: Any) -> str | int:
+    if isinstance(key, np.integer):
+        return int(key)
     if not isinstance(key, str | int):
         raise UsageError(f"it holds the key {key!r:.40}, which is neither text nor an integer")
     return key
