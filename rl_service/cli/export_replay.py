@@ -1,13 +1,10 @@
 """The `export-replay` command."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from rl_service.config.options import REQUIRED, option
 from rl_service.transfer.exporting import FORMATS, export_replay
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,5 +18,4 @@ class Options:
 
 def run(options: Options) -> None:
     source, output = Path(options.input).expanduser(), Path(options.output).expanduser()
-    steps = export_replay(source, output, options.format)
-    log.info("Wrote %s steps to %s.", f"{steps:,}", output)
+    export_replay(source, output, options.format)

@@ -1,5 +1,6 @@
 """The `import-replay` command."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Options:
     input: str = option(
-        REQUIRED, "A CSV or Parquet file, an episode file or a folder of them, or a Minari dataset."
+        REQUIRED,
+        "A CSV, JSON Lines or Parquet file, an episode file or a folder of them, or a Minari "
+        "dataset.",
     )
     env: str = same_option(TrainConfig, "env")
     env_kwargs: dict[str, Any] = same_option(TrainConfig, "env_kwargs")  # noqa: RUF009
@@ -28,10 +31,12 @@ class Options:
 
 
 def run(options: Options) -> None:
+    with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
+        spaces = EnvSpec(options.env, options.env_kwargs).spaces()
     output_dir = Path(options.output_dir).expanduser()
     steps = import_replay(
         Path(options.input).expanduser(),
-        EnvSpec(options.env, options.env_kwargs).spaces(),
+        spaces,
         output_dir,
         Path(options.columns).expanduser() if options.columns else None,
         options.check_observation_bounds,

@@ -1,12 +1,16 @@
 """Numbers and flags as people and spreadsheets write them. Ambiguity is refused, never guessed."""
 
 import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
+from rl_service.config.spelling import brief
+from rl_service.envs.spaces import FlatSpace
 from rl_service.transfer.checks import ID_LIMIT, BadValue
 
 Cells = Sequence[str] | np.ndarray  # Text, or what a typed format has parsed already.
@@ -49,9 +53,12 @@ class CellParser:
     def __init__(self, mark: str = ".", declared: bool = False) -> None:
         self._mark, self._declared = mark, declared
 
-    def numbers(self, cells: Cells, column: str) -> np.ndarray:
+    def numbers(self, cells: Cells, column: str, is_switch: bool = False) -> np.ndarray:
         if isinstance(cells, np.ndarray):
             return cells.astype(np.float64)
+        if is_switch:
+            words = {cell: _WORDS.get(_tidy(cell).casefold()) for cell in set(cells)}
+            cells = [cell if words[cell] is None else f"{words[cell]:d}" for cell in cells]
         if _PLAIN_CHARACTERS[self._mark].fullmatch("".join(cells)):
             plain = cells if self._mark == "." else [cell.replace(",", ".") for cell in cells]
             with contextlib.suppress(ValueError):
@@ -112,6 +119,34 @@ class CellParser:
                 reason += f' with the decimal mark "{self._mark}". Use one mark throughout'
             raise BadValue(index, column, reason)
         return spelling
+
+
+def arrays(cells: Cells, column: str, space: FlatSpace) -> np.ndarray:
+    """Cells that each hold a whole observation or action, as a row of numbers each."""
+    rows = np.empty((len(cells), space.size))
+    for index, cell in enumerate(cells):
+        try:
+            rows[index] = _flat(cell, space.space).reshape(space.size)
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+            names = [leaf.name for leaf in space.leaves if leaf.path]
+            wanted = f"{space.size} numbers" + (f" of {brief(names)}" if names else "")
+            reason = f"{brief(cell)} is not the environment's {wanted}. Check --env"
+            raise BadValue(index, column, reason) from None
+    return rows
+
+
+def _flat(value: Any, space: Any) -> np.ndarray:
+    parts = getattr(space, "spaces", ())
+    if isinstance(value, Mapping):
+        keyed = parts.items() if isinstance(parts, Mapping) else enumerate(parts)
+        return np.concatenate([_flat(value[str(key)], part) for key, part in keyed])
+    if isinstance(value, str):  # As pandas writes an array to CSV.
+        return np.array(re.findall(r"[^][,\s]+", value) if "[" in value else value, np.float64)
+    try:
+        return np.asarray(value, np.float64).ravel()
+    except (ValueError, TypeError):  # Its parts differ in shape.
+        inner = parts if isinstance(parts, tuple) and len(parts) == len(value) else [None]
+        return np.concatenate(list(map(_flat, value, itertools.cycle(inner))))
 
 
 def _tidy(cell: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rl_service.config.spelling import as_yaml_reads, brief
 from rl_service.config.text import read_yaml, suggest
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 FLAGS = ("terminated", "truncated")
 _PREFIXES = {"observation": "obs", "action": "action", "next_observation": "next_obs"}
+# The first column of each of those fields, which may hold the whole field as arrays.
+ARRAY_COLUMNS = tuple(f"{prefix}_0" for prefix in _PREFIXES.values())
 _OPTIONAL = ("step", "discount", "next_observation")
 _MAY_BE_DECLARED_ABSENT = ("episode", *FLAGS, *_OPTIONAL)
 _NUMBERED = re.compile(r"(obs|action|next_obs)_\d+")
@@ -56,35 +59,40 @@ class Columns:
     renamed: Mapping[str, str] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
     decimal: str | None = None
+    whole: frozenset[str] = frozenset()  # The fields for which the user named one column of arrays.
 
     @classmethod
     def load(cls, path: Path | None, spaces: Spaces) -> "Columns":
         names = column_names(spaces)
         if path is None:
             return cls(names)
-        written = read_yaml(path, allow_blanks=False)
+        written = as_yaml_reads(read_yaml(path, allow_blanks=False, spelt=True), path.stem)
         mapping = {normalize(str(key)): value for key, value in written.items()}
         decimal = mapping.pop("decimal", None)
         if decimal not in (None, ".", ","):
-            raise UsageError(f'{path}: decimal must be "." or ",", not {decimal!r}.')
+            raise UsageError(f'{path}: decimal must be "." or ",", not {brief(decimal)}.')
         groups = {_PREFIXES.get(name, name): name for name in names}
         singles = [column for columns in names.values() for column in columns]
         renamed: dict[str, str] = {}
-        absent = set()
+        absent, whole = set(), set()
         for key, value in mapping.items():
             if key not in groups and key not in singles:
                 raise UsageError(
-                    f"{path}: {key!r} is not one of our columns for this environment. Write ours "
-                    f"on the left and your header on the right.{suggest(key, [*groups, *singles])}"
+                    f"{path}: {brief(key)} is not one of our columns for this environment. "
+                    "Write ours on the left and your header on the right."
+                    + suggest(key, [*groups, *singles])
                 )
             if (value is None or value is False) and groups.get(key) in _MAY_BE_DECLARED_ABSENT:
                 absent.add(groups[key])
                 continue
             ours = names[groups[key]] if key in groups else [key]
+            if len(ours) > 1 and isinstance(value, str):
+                ours = ours[:1]
+                whole.add(groups[key])
             for column, header in zip(ours, _headers(value, len(ours), key, path), strict=True):
                 if renamed.setdefault(column, header) != header:
                     raise UsageError(f"{path} gives two headers for {column}. Keep one.")
-        return cls(names, renamed, frozenset(absent), decimal)
+        return cls(names, renamed, frozenset(absent), decimal, frozenset(whole))
 
     def header(self, column: str) -> str:
         return self.renamed.get(column, column)
@@ -99,13 +107,22 @@ class Columns:
             positions.setdefault(normalize(header), []).append(position)
         found: dict[str, int] = {}
         missing = []
+        as_arrays = "observation" in self.whole
         for name, columns in self.names.items():
             if name in self.absent:
                 continue
+            columns = columns[:1] if name in self.whole else columns
             matches = {ours: positions.get(normalize(self.header(ours)), []) for ours in columns}
             named = any(ours in self.renamed for ours in columns)
-            if name in _OPTIONAL and not named and not any(matches.values()):
-                continue
+            if not named and not any(matches.values()):
+                if name in _PREFIXES and (as_arrays or name not in _OPTIONAL):
+                    words = (_PREFIXES[name], name, f"{name}s")
+                    if word := next((word for word in words if word in positions), None):
+                        found[columns[0]] = _only(positions[word], headers, word, place)
+                        as_arrays |= name == "observation"
+                        continue
+                if name in _OPTIONAL:
+                    continue
             for ours, candidates in matches.items():
                 if candidates:
                     found[ours] = _only(candidates, headers, self.header(ours), place)
@@ -130,8 +147,8 @@ class Columns:
         for ours, position in found.items():
             if used.setdefault(position, ours) != ours:
                 raise UsageError(
-                    f"{place}: the column {headers[position]!r} would be both {used[position]} and "
-                    f"{ours}. Give each a column of its own in the --columns file."
+                    f"{place}: the column {brief(headers[position])} would be both "
+                    f"{used[position]} and {ours}. Give each its own in the --columns file."
                 )
         unused = [name for at, name in enumerate(headers) if at not in used and name.strip()]
         surplus = [name for name in unused if _NUMBERED.fullmatch(normalize(name))]
@@ -149,7 +166,7 @@ def _headers(value: Any, count: int, key: str, path: Path) -> list[str]:
     if len(headers) != count:
         raise UsageError(f"{path}: {key} needs a list of {count} headers, not {len(headers)}.")
     if any(type(header) not in (str, int) for header in headers):
-        raise UsageError(f"{path}: {key} must name a header, not {value!r}. Put it in quotes.")
+        raise UsageError(f"{path}: {key} must name a header, not {brief(value)}. Put it in quotes.")
     return list(map(str, headers))
 
 

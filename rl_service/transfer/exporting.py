@@ -1,5 +1,6 @@
 """A run's or a buffer's steps, written in a format that other tools read."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,8 +13,11 @@ from rl_service.replay.folder import open_steps
 from rl_service.storage.files import staged
 from rl_service.transfer.csv_files import write_csv
 from rl_service.transfer.episode_files import last_positions, write_episode_file
-from rl_service.transfer.minari_datasets import dataset_id, require_minari, write_minari
+from rl_service.transfer.minari_datasets import place_dataset, require_minari, write_minari
+from rl_service.transfer.output import writing
 from rl_service.transfer.parquet_files import write_parquet
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("episodes", "parquet", "csv", "minari")
 _FORMAT_OF_SUFFIX = {SUFFIX: "episodes", ".parquet": "parquet", ".csv": "csv"}
@@ -25,15 +29,20 @@ def export_replay(source: Path, output: Path, format: str | None = None) -> int:
     format = format or _FORMAT_OF_SUFFIX.get(output.suffix.lower())
     if format not in FORMATS:
         raise UsageError(f"Choose a --format for {output}: {', '.join(FORMATS)}.")
-    if output.exists() or output.is_symlink():
-        raise UsageError(f"{output} already exists. Remove it, or choose another --output.")
     if format == "minari":
         require_minari()
+        output, dataset_id = place_dataset(output)
+    if output.exists() or output.is_symlink():
+        raise UsageError(f"{output} already exists. Remove it, or choose another --output.")
     steps = open_steps(source)
     if not steps.num_frames:
         raise UsageError(f"{source} holds no steps yet, so there is nothing to export.")
     stops = last_positions(steps.chunks()) if format in ("episodes", "minari") else set()
-    with staged(output) as path, Progress("Exporting", steps.num_frames, "steps") as progress:
+    with (
+        writing(output),
+        staged(output) as path,
+        Progress("Exporting", steps.num_frames, "steps") as progress,
+    ):
         batches = _batches(steps.chunks(), progress)
         if format == "csv":
             write_csv(path, steps.spaces, batches)
@@ -42,7 +51,8 @@ def export_replay(source: Path, output: Path, format: str | None = None) -> int:
         elif format == "episodes":
             write_episode_file(path, steps.spaces, batches, stops)
         else:
-            write_minari(path, steps.spaces, batches, stops, dataset_id(output))
+            write_minari(path, steps.spaces, batches, stops, dataset_id)
+    log.info("Wrote %s steps to %s.", f"{steps.num_frames:,}", output)
     return steps.num_frames
 
 

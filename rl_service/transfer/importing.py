@@ -15,7 +15,10 @@ from rl_service.transfer.checks import StepBuilder
 from rl_service.transfer.columns import Columns
 from rl_service.transfer.csv_files import open_csv
 from rl_service.transfer.episode_files import episode_file_steps
-from rl_service.transfer.minari_datasets import find_data_folder, minari_steps
+from rl_service.transfer.json_lines import is_json, open_json_lines
+from rl_service.transfer.lines import TextFile
+from rl_service.transfer.minari_reading import find_data_folder, minari_steps
+from rl_service.transfer.output import writing
 from rl_service.transfer.spool import Spool
 from rl_service.transfer.tables import table_steps
 
@@ -23,7 +26,7 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"\x89HDF": "an HDF5 file. For a Minari dataset, give its folder",
+    b"\x89HDF": "an HDF5 file. If it is a Minari dataset's main_data.hdf5, give its folder",
 }
 
 
@@ -42,7 +45,7 @@ def import_replay(
     builder = StepBuilder(spaces, check_observation_bounds)
     # On the output's disk, since the system's temporary folder may be held in memory.
     scratch = next(folder for folder in output_dir.absolute().parents if folder.is_dir())
-    with contextlib.closing(Spool(spaces.step_dtype, scratch)) as spool:
+    with writing(output_dir), contextlib.closing(Spool(spaces.step_dtype, scratch)) as spool:
         return write_steps(output_dir, spaces, _steps(source, columns, builder, spool))
 
 
@@ -67,7 +70,7 @@ def _read(
     is_episode_file = start.startswith(episode_format.MAGIC)
     if source.is_dir() or is_episode_file or source.suffix == episode_format.SUFFIX:
         if mapping is not None:
-            raise UsageError(f"--columns is for CSV and Parquet files, and {source} is neither.")
+            raise UsageError(f"--columns is for CSV, JSON Lines and Parquet, not for {source}.")
         if not source.is_dir():
             return episode_file_steps([source], builder, spool)
         if data := find_data_folder(source):
@@ -75,8 +78,11 @@ def _read(
         return episode_file_steps(_episode_files(source), builder, spool)
     columns = Columns.load(mapping, builder.spaces)
     if start.startswith(parquet_files.MAGIC) or source.suffix == ".parquet":
-        return table_steps(parquet_files.open_parquet(source, columns), columns, builder, spool)
-    return table_steps(open_csv(source, columns), columns, builder, spool)
+        table = parquet_files.open_parquet(source, columns)
+    else:
+        text = TextFile.at(source)
+        table = (open_json_lines if is_json(text) else open_csv)(text, columns)
+    return table_steps(table, columns, builder, spool)
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -100,5 +106,5 @@ def _episode_files(folder: Path) -> list[Path]:
             return visible
     raise UsageError(
         f"{folder} is not a Minari dataset, and holds no *{episode_format.SUFFIX} episode files. "
-        "For CSV or Parquet, give the file itself."
+        "For a table, give the file itself."
     )

@@ -1,43 +1,30 @@
-"""Minari datasets, through Minari's own storage classes. Minari is an optional extra."""
+"""Minari datasets, written through Minari's own storage classes. Minari is an optional extra."""
 
-import contextlib
 import importlib
-import itertools
-import json
-import math
+import os
 import re
+import tempfile
+import urllib.parse
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces as gym_spaces
 
-from rl_service.envs.spaces import Spaces
+from rl_service.envs.spaces import FlatSpace, Spaces
 from rl_service.episodes.episode import Episode
-from rl_service.episodes.nested import leaves, map_leaves
-from rl_service.errors import DamageError, RlServiceError, UsageError, describe
-from rl_service.progress import Progress
-from rl_service.transfer.checks import StepBuilder
-from rl_service.transfer.episode_files import episode_steps, gather_episodes
+from rl_service.episodes.nested import leaves
+from rl_service.errors import UsageError, describe
+from rl_service.transfer.episode_files import gather_episodes
 
-MAX_EPISODE_BYTES = 2**28
-MAX_METADATA_BYTES = 2**24
-_EPISODES_AN_OPENING = 100  # HDF5 keeps a large cache of whatever it has seen in an open file.
+EPISODES_AN_OPENING = 100  # HDF5 keeps a large cache of whatever it has seen in an open file.
+_BYTES_AN_OPENING = 2**23
+_BYTES_AN_ARRAY = 2**13  # More than HDF5 spends on describing one.
 # What Minari has no field for travels in each episode's infos and metadata.
-_DISCOUNT, _ID, _FIRST_STEP = "rl_service_discount", "rl_service_id", "rl_service_first_step"
-_CHECKSUM = "rl_service_checksum"
-
-
-def find_data_folder(path: Path) -> Path | None:
-    """A dataset is named by its folder, or by the `data` folder inside it."""
-    return next((at for at in (path / "data", path) if (at / "metadata.json").is_file()), None)
-
-
-def dataset_id(output: Path) -> str:
-    if not re.fullmatch(r"[-\w]+-v\d+", output.name):
-        return re.sub(r"[^-\w]", "_", output.name) + "-v0"
-    return output.name
+DISCOUNT = "rl_service_discount"
+ORIGIN = ID, FIRST_STEP, CHECKSUM = "rl_service_id", "rl_service_first_step", "rl_service_checksum"
 
 
 def require_minari() -> None:
@@ -51,109 +38,78 @@ def require_minari() -> None:
         ) from error
 
 
+def place_dataset(output: Path) -> tuple[Path, str]:
+    """The dataset's folder and id. Inside Minari's root, the one must spell the other."""
+    from minari.dataset.minari_dataset import DATASET_ID_RE
+
+    name = output.name if re.search(r"-v\d+$", output.name) else f"{output.name}-v0"
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets")).resolve()
+    if not output.parent.resolve().is_relative_to(root):
+        return output, re.sub(r"[^-\w]", "_", name)
+    namespace = output.parent.resolve().relative_to(root)
+    if (
+        not DATASET_ID_RE.fullmatch(id := (namespace / name).as_posix())
+        or "data" in namespace.parts
+    ):
+        raise UsageError(
+            f"Minari could not list a dataset named {id}. Use letters, digits, - and _, as in "
+            "plant/random-v0, and a namespace of two or more that is not 'data'."
+        )
+    return output.with_name(name), id
+
+
 def write_minari(
     folder: Path, spaces: Spaces, batches: Iterable[np.ndarray], stops: set[int], name: str
 ) -> None:
     import minari
-    from minari.dataset.minari_storage import MinariStorage, is_image_space
-
-    space = spaces.observation.space
-    if any(map(is_image_space, _leaf_spaces(space))):
-        raise UsageError("Minari stores images as JPEG, which alters them. Use --format=episodes.")
-    folder.mkdir(exist_ok=True)
-    # Minari measures a dataset's size wrongly under a relative path.
-    storage = MinariStorage.new(folder.resolve() / "data", space, spaces.action.space)
-    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
-    episodes = enumerate(gather_episodes(batches, spaces, stops))
-
-    def buffers(origins: dict[int, Any]) -> Iterator[Any]:
-        for index, episode in itertools.islice(episodes, _EPISODES_AN_OPENING):
-            checksum = _checksum(episode)
-            origins[index] = {_ID: episode.id, _FIRST_STEP: episode.first_step, _CHECKSUM: checksum}
-            yield _to_buffer(episode, index)
-
-    while True:
-        origins: dict[int, Any] = {}
-        storage.update_episodes(buffers(origins))
-        if not origins:
-            return
-        storage.update_episode_metadata(origins.values(), origins.keys())
-
-
-def minari_steps(data: Path, builder: StepBuilder) -> Iterator[np.ndarray]:
-    require_minari()
     from minari.dataset.minari_storage import MinariStorage
 
-    with _blamed_on(data):
-        _require_safe_metadata(data / "metadata.json")
-        storage = MinariStorage.read(data)
-        with Progress("Importing", storage.total_steps, "steps") as progress:
-            for index, stored, metadata in _stored_episodes(storage):
-                if len(stored["rewards"]) or _CHECKSUM in metadata:
-                    place = f"{data}, episode {index}"
-                    episode = _from_stored(stored, metadata, index, place)
-                    yield episode_steps(episode, builder, place)
-                    progress.advance(len(episode))
+    renamed = [FlatSpace(_storable(flat.space)) for flat in (spaces.observation, spaces.action)]
+    folder.mkdir(exist_ok=True)
+    # Minari measures a dataset's size wrongly under a relative path.
+    storage = MinariStorage.new(folder.resolve() / "data", renamed[0].space, renamed[1].space)
+    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
+    for episodes, size in _openings(gather_episodes(batches, spaces, stops)):
+        _require_room(storage.data_path, size)
+        storage.update_episodes(_to_buffer(e, index, *renamed) for index, e in episodes.items())
+        origins = [(e.id, e.first_step, checksum(e)) for e in episodes.values()]
+        metadata = [dict(zip(ORIGIN, origin, strict=True)) for origin in origins]
+        storage.update_episode_metadata(metadata, episodes)
 
 
-def _stored_episodes(storage: Any) -> Iterator[tuple[int, Any, Any]]:
-    every = range(storage.total_episodes)
-    for start in every[::_EPISODES_AN_OPENING]:
-        indices = every[start : start + _EPISODES_AN_OPENING]
-        if storage.FORMAT == "hdf5":
-            _require_safe_arrays(storage.data_path, indices)
-        metadata = list(storage.get_episode_metadata(indices))
-        yield from zip(indices, storage.get_episodes(indices), metadata, strict=True)
+def _openings(episodes: Iterable[Episode]) -> Iterator[tuple[dict[int, Episode], int]]:
+    """A few episodes by their index, and the most that they may take on disk."""
+    held, size = {}, 0
+    for index, episode in enumerate(episodes):
+        held[index] = episode
+        arrays = leaves((episode.observations, episode.actions, *[episode.rewards] * 4))
+        size += sum(2 * array.nbytes + _BYTES_AN_ARRAY for array in arrays)
+        if len(held) == EPISODES_AN_OPENING or size > _BYTES_AN_OPENING:
+            yield held, size
+            held, size = {}, 0
+    if held:
+        yield held, size
 
 
-def _to_buffer(episode: Episode, index: int) -> Any:
-    from minari.data_collector import EpisodeBuffer
-
-    is_last = np.arange(len(episode)) == len(episode) - 1
-    return EpisodeBuffer(
-        id=index,
-        # Minari would take any table of bytes for an image, and store it as JPEG.
-        observations=map_leaves(
-            lambda leaf: leaf.astype(np.int16) if leaf.dtype == np.uint8 else leaf,
-            episode.observations,
-        ),
-        actions=episode.actions,
-        rewards=episode.rewards,  # type: ignore[arg-type, unused-ignore]
-        terminations=is_last & episode.terminated,
-        truncations=is_last & episode.truncated,
-        infos={_DISCOUNT: np.append(1.0, episode.discounts)},  # The first info is the reset's.
-    )
+def _require_room(data: Path, size: int) -> None:
+    """HDF5 crashes the process when a write fails, so a plain file tries it first."""
+    with tempfile.TemporaryFile(dir=data) as file:
+        file.seek(sum(path.stat().st_size for path in data.iterdir()))
+        file.write(bytes(size))
 
 
-def _from_stored(
-    stored: Mapping[str, Any], metadata: Mapping[str, Any], index: int, place: str
-) -> Episode:
-    terminations, truncations = (np.ravel(stored[key]) for key in ("terminations", "truncations"))
-    if len(early := np.flatnonzero(terminations[:-1] | truncations[:-1])):
-        raise UsageError(f"{place}, step {early[0]}: it is flagged as an end, yet steps follow.")
-    discounts = (stored.get("infos") or {}).get(_DISCOUNT)
-    try:
-        episode = Episode(
-            stored["observations"],
-            stored["actions"],
-            np.ravel(stored["rewards"]),
-            discounts=None if discounts is None else discounts[1:],
-            terminated=terminations[-1],
-            truncated=truncations[-1],
-            id=metadata.get(_ID, index),
-            first_step=metadata.get(_FIRST_STEP, 0),
-        )
-    except UsageError as error:
-        raise UsageError(f"{place}: {error}") from None
-    if {_ID, _CHECKSUM} & metadata.keys() and metadata.get(_CHECKSUM) != _checksum(episode):
-        raise DamageError(
-            f"{place} is damaged: it fails its checksum. If you changed it on purpose, delete "
-            f"{_ID} and {_CHECKSUM} from the episode's metadata."
-        )
-    return episode
+def stored_names(keys: Collection[Any]) -> dict[Any, str]:
+    """A distinct name for each key of a Dict: the key itself, wherever HDF5 can take it."""
+    names = {k: k for k in keys if isinstance(k, str) and not re.search(r"[/\0]|\A\.?\Z", k)}
+    for key in sorted(set(keys) - names.keys(), key=str):
+        name = urllib.parse.quote(str(key), safe=" ")
+        while name in names.values() or name in ("", "."):
+            name += "_"
+        names[key] = name
+    return names
 
 
-def _checksum(episode: Episode) -> int:
+def checksum(episode: Episode) -> int:
     """HDF5 keeps none. This one depends on neither the order of keys nor the stored dtypes."""
     scalars = [episode.id, episode.first_step, episode.terminated, episode.truncated]
     arrays = leaves((episode.observations, episode.actions, episode.rewards, episode.discounts))
@@ -161,62 +117,33 @@ def _checksum(episode: Episode) -> int:
     return sum(zlib.crc32(array.astype("<f8").tobytes(), start) for array in arrays)
 
 
-def _require_safe_metadata(path: Path) -> None:
-    if path.stat().st_size > MAX_METADATA_BYTES:
-        raise UsageError(f"{path} is past the limit of {MAX_METADATA_BYTES >> 20} MiB.")
-    if not {"observation_space", "action_space"} <= json.loads(path.read_bytes()).keys():
-        raise UsageError(
-            f"{path} lists no spaces, so Minari would run the code that it names to find them. "
-            "If you trust the dataset, load it and save it again with a current Minari."
+def _storable(space: Any) -> gym_spaces.Space:
+    from minari.dataset.minari_storage import is_image_space
+
+    if is_image_space(space):
+        raise UsageError("Minari stores images as JPEG, which alters them. Use --format=episodes.")
+    if isinstance(parts := getattr(space, "spaces", None), Mapping):
+        names = stored_names(parts)
+        return gym_spaces.Dict([(names[key], _storable(part)) for key, part in parts.items()])
+    return space if parts is None else gym_spaces.Tuple(map(_storable, parts))
+
+
+def _to_buffer(episode: Episode, index: int, observation: FlatSpace, action: FlatSpace) -> Any:
+    from minari.data_collector import EpisodeBuffer
+
+    def nested(values: Any, space: FlatSpace) -> Any:
+        # Minari would take any table of bytes for an image, and store it as JPEG.
+        return space.nest(
+            [a.astype(np.int16) if a.dtype == np.uint8 else a for a in leaves(values)]
         )
 
-
-def _require_safe_arrays(data: Path, indices: range) -> None:
-    import h5py
-
-    def arrays(group: Any) -> Iterator[Any]:
-        for item in group.values():
-            yield from arrays(item) if isinstance(item, h5py.Group) else [item]
-
-    with h5py.File(data / "main_data.hdf5") as file:
-        for index in indices:
-            size = 0
-            for array in arrays(file[f"episode_{index}"]):
-                size += array.nbytes
-                if size > MAX_EPISODE_BYTES:
-                    limit = MAX_EPISODE_BYTES >> 20
-                    raise UsageError(f"{data}: episode {index} is past the limit of {limit} MiB.")
-                if not _is_all_present(array):
-                    raise ValueError(f"{array.name} claims values that the file does not hold")
-
-
-def _is_all_present(array: Any) -> bool:
-    """HDF5 would fill a gap with zeros, or fetch values from any other file that it is told to."""
-    if array.external or array.is_virtual:
-        return False
-    if not array.chunks:
-        return True
-    sides = zip(array.shape, array.chunks, strict=True)
-    return array.id.get_num_chunks() >= math.prod(math.ceil(size / side) for size, side in sides)
-
-
-def _leaf_spaces(space: Any) -> Iterator[Any]:
-    parts = getattr(space, "spaces", None)
-    if parts is None:
-        yield space
-    else:
-        for part in parts.values() if isinstance(parts, Mapping) else parts:
-            yield from _leaf_spaces(part)
-
-
-@contextlib.contextmanager
-def _blamed_on(data: Path) -> Iterator[None]:
-    try:
-        yield
-    except RlServiceError:
-        raise
-    except Exception as error:  # Minari reports bad data by assertions and errors of any type.
-        raise DamageError(
-            f"{data} is damaged, or is not a Minari dataset ({describe(error)[:200]}). "
-            "Copy it again from its source."
-        ) from error
+    is_last = np.arange(len(episode)) == len(episode) - 1
+    return EpisodeBuffer(
+        id=index,
+        observations=nested(episode.observations, observation),
+        actions=nested(episode.actions, action),
+        rewards=episode.rewards,  # type: ignore[arg-type, unused-ignore]
+        terminations=is_last & episode.terminated,
+        truncations=is_last & episode.truncated,
+        infos={DISCOUNT: np.append(1.0, episode.discounts)},  # The first info is the reset's.
+    )

@@ -14,7 +14,7 @@ from rl_service.errors import DamageError, UsageError
 from rl_service.progress import Progress
 from rl_service.storage.files import require_version
 from rl_service.transfer.cells import CellParser, Cells
-from rl_service.transfer.columns import Columns
+from rl_service.transfer.columns import ARRAY_COLUMNS, Columns
 from rl_service.transfer.tables import Table, to_arrow
 
 MAGIC = b"PAR1"
@@ -23,6 +23,8 @@ MAX_ROW_GROUP_BYTES = 2**30
 MAX_TEXT_CHARACTERS = 1000
 _VERSION_KEY = b"rl_service.format_version"
 _BATCH_CELLS = 2**17
+# Large, because the writer holds a description of each column of each group until it closes.
+_GROUP_ROWS, _GROUP_BYTES = 2**16, 2**27
 
 
 def write_parquet(path: Path, spaces: Spaces, batches: Iterable[np.ndarray]) -> None:
@@ -30,10 +32,35 @@ def write_parquet(path: Path, spaces: Spaces, batches: Iterable[np.ndarray]) -> 
         {_VERSION_KEY: str(FORMAT_VERSION), "rl_service.spaces": json.dumps(spaces.describe())}
     )
     with pq.ParquetWriter(
-        path, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
+        path,
+        schema,
+        compression="zstd",
+        use_dictionary=False,
+        write_statistics=["episode", "step", "reward"],
+        data_page_size=2**16,  # A reader holds one page of every column.
+        write_page_checksum=True,
     ) as writer:
-        for rows in batches:
-            writer.write_table(to_arrow(rows, spaces))
+        for group in _row_groups(batches, spaces.step_dtype):
+            writer.write_table(to_arrow(group, spaces))
+
+
+def _row_groups(batches: Iterable[np.ndarray], dtype: np.dtype) -> Iterator[dict[str, np.ndarray]]:
+    """Views of one buffer, laid out column by column so that Arrow needs no copy."""
+    size, filled = min(_GROUP_ROWS, max(1, _GROUP_BYTES // dtype.itemsize)), 0
+    group = {
+        name: np.empty((size, *dtype[name].shape), dtype[name].base, order="F")
+        for name in dtype.names or ()
+    }
+    for rows in batches:
+        while len(rows):
+            part, rows = rows[: size - filled], rows[size - filled :]
+            for name, values in group.items():
+                values[filled : filled + len(part)] = part[name]
+            filled = (filled + len(part)) % size
+            if not filled:
+                yield group
+    if filled:
+        yield {name: values[:filled] for name, values in group.items()}
 
 
 def open_parquet(path: Path, columns: Columns) -> Table:
@@ -44,14 +71,13 @@ def open_parquet(path: Path, columns: Columns) -> Table:
             require_version(int(version), FORMAT_VERSION, path)
         _require_modest_row_groups(file.metadata, path)
     found = {ours: headers[at] for ours, at in columns.locate(headers, str(path)).items()}
-    for header in found.values():
-        kind = schema.field(header).type
-        if pa.types.is_nested(kind):
-            raise UsageError(
-                f"{path}, column {header!r}: it holds {kind}. Give each number a column of its own."
-            )
+    nested = {header for header in found.values() if pa.types.is_nested(schema.field(header).type)}
+    for ours, header in found.items():
+        if header in nested and ours not in ARRAY_COLUMNS:
+            raise UsageError(f"{path}, column {header!r}: each cell must hold a single value.")
     parser = CellParser(columns.decimal or ".", declared=columns.decimal is not None)
-    return Table(path, found, parser, _batches(path, found))
+    size = max(1, _BATCH_CELLS // sum(map(len, columns.names.values())))
+    return Table(path, found, parser, _batches(path, found, nested, size))
 
 
 def _require_modest_row_groups(metadata: pq.FileMetaData, path: Path) -> None:
@@ -63,17 +89,20 @@ def _require_modest_row_groups(metadata: pq.FileMetaData, path: Path) -> None:
             )
 
 
-def _batches(path: Path, headers: Mapping[str, str]) -> Iterator[tuple[range, dict[str, Cells]]]:
+def _batches(
+    path: Path, headers: Mapping[str, str], nested: set[str], size: int
+) -> Iterator[tuple[range, dict[str, Cells]]]:
     wanted = list(headers.values())
+    flat = [header for header in wanted if header not in nested]
     with (
         _blamed_on(path),
         # Text stays a dictionary, so that one long value repeated in every row costs little.
         pq.ParquetFile(
-            path, read_dictionary=wanted, buffer_size=2**16, page_checksum_verification=True
+            path, read_dictionary=flat, buffer_size=2**16, page_checksum_verification=True
         ) as file,
         Progress("Importing", file.metadata.num_rows, "rows") as progress,
     ):
-        done, size = 0, max(1, _BATCH_CELLS // len(wanted))
+        done = 0
         for group in range(file.num_row_groups):
             for batch in file.iter_batches(size, [group], wanted, use_threads=False):
                 numbers = range(done + 1, done + 1 + len(batch))
@@ -96,7 +125,12 @@ def _cells(column: pa.Array, numbers: range, header: str, path: Path) -> Cells:
         raise UsageError(f"{path}, row {number}, column {header!r}: the value is missing or NaN.")
     column.validate(full=True)
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+    if (
+        pa.types.is_integer(kind)
+        or pa.types.is_floating(kind)
+        or pa.types.is_boolean(kind)
+        or pa.types.is_nested(kind)
+    ):
         return np.asarray(column.to_numpy(zero_copy_only=False))
     if not pa.types.is_dictionary(kind):
         column = column.cast(pa.string()).dictionary_encode()

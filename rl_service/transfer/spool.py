@@ -22,9 +22,12 @@ class Spool:
         self._file.seek(0, os.SEEK_END)
         self._file.write(rows.tobytes())
 
-    def amend(self, position: int, **fields: Any) -> None:
+    def read(self, position: int) -> np.ndarray:
         self._file.seek(position * self._dtype.itemsize)
-        row = np.frombuffer(self._file.read(self._dtype.itemsize), self._dtype).copy()
+        return np.frombuffer(self._file.read(self._dtype.itemsize), self._dtype).copy()
+
+    def amend(self, position: int, **fields: Any) -> None:
+        row = self.read(position)
         for name, value in fields.items():
             row[name] = value
         self._file.seek(position * self._dtype.itemsize)

@@ -1,5 +1,6 @@
-"""Steps as a table with a row a step: what CSV and Parquet have in common."""
+"""Steps as a table with a row a step: what CSV, JSON Lines and Parquet have in common."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,14 +9,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rl_service.envs.spaces import Spaces
+from rl_service.envs.spaces import FlatSpace, Spaces
+from rl_service.episodes.steps import ends_episode
 from rl_service.errors import UsageError
-from rl_service.transfer.cells import CellParser, Cells, is_text
+from rl_service.transfer.cells import CellParser, Cells, arrays, is_text
 from rl_service.transfer.checks import BadValue, StepBuilder
 from rl_service.transfer.columns import FLAGS, Columns, column_names
 from rl_service.transfer.spool import Spool
 
 log = logging.getLogger(__name__)
+
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+_JUMPS_SHOWN = 5
+
+# Steps, where the step before each lies among all that were built, and their rows' numbers.
+_Batch = tuple[np.ndarray, np.ndarray, Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Table:
     batches: Iterable[tuple[Sequence[int], Mapping[str, Cells]]]
 
 
-def to_arrow(rows: np.ndarray, spaces: Spaces) -> pa.Table:
+def to_arrow(rows: np.ndarray | Mapping[str, np.ndarray], spaces: Spaces) -> pa.Table:
     return pa.table(
         {
             column: np.ascontiguousarray(
@@ -45,25 +53,23 @@ def table_steps(
 ) -> Iterator[np.ndarray]:
     batches = _checked_batches(table, columns, builder)
     if "next_obs_0" in table.headers:
-        return (rows for rows, _ in batches)
+        return _split_at_jumps(batches, builder, spool, table.path)
     return _with_next_observations(batches, builder, spool)
 
 
-def _checked_batches(
-    table: Table, columns: Columns, builder: StepBuilder
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _checked_batches(table: Table, columns: Columns, builder: StepBuilder) -> Iterator[_Batch]:
     ids = _EpisodeIds(table.parser)
     for row_numbers, cells in table.batches:
         try:
             fields = {flag: np.zeros(len(row_numbers), np.bool_) for flag in FLAGS}
             for name, names in columns.names.items():
                 if name != "episode" and names[0] in cells:
-                    fields[name] = _parse(name, names, cells, table.parser)
+                    fields[name] = _parse(name, names, cells, table.parser, builder.spaces)
             if "episode" in cells:
                 fields["episode"] = ids.from_labels(cells["episode"])
             else:
                 fields["episode"] = ids.from_ends(fields["terminated"] | fields["truncated"])
-            yield builder.build(fields)
+            yield *builder.build(fields), row_numbers
         except BadValue as bad:
             header = table.headers.get(bad.column, bad.column)
             place = f"{table.path}, row {row_numbers[bad.index]}, column {header!r}"
@@ -71,37 +77,57 @@ def _checked_batches(
 
 
 def _parse(
-    name: str, columns: list[str], cells: Mapping[str, Cells], parser: CellParser
+    name: str, columns: list[str], cells: Mapping[str, Cells], parser: CellParser, spaces: Spaces
 ) -> np.ndarray:
     if name in FLAGS:
         return parser.flags(cells[name], name)
     if name == "step":
         return parser.counts(cells[name], name)
-    return np.column_stack([parser.numbers(cells[column], column) for column in columns])
+    first = cells[columns[0]]
+    if name in ("reward", "discount"):
+        return parser.numbers(first, name)
+    space = spaces.action if name == "action" else spaces.observation
+    is_array = first.dtype == object if isinstance(first, np.ndarray) else first[0][:1] == "["
+    if is_array or columns[-1] not in cells:
+        return arrays(first, columns[0], space)
+    switches = zip(columns, _switches(space), strict=True)
+    return np.column_stack([parser.numbers(cells[ours], ours, switch) for ours, switch in switches])
+
+
+def _switches(space: FlatSpace) -> np.ndarray:
+    whole = np.zeros(space.size, np.bool_)
+    for leaf in space.leaves:
+        whole[leaf.columns] = leaf.dtype.kind != "f"
+    return whole & (space.low == 0) & (space.high == 1)
 
 
 class _EpisodeIds:
-    """Whole numbers are kept as ids. Other labels, such as dates, are numbered as they appear."""
+    """Whole numbers are kept as ids. From the first other label on, new ones are counted up."""
 
     def __init__(self, parser: CellParser) -> None:
         self._parser = parser
-        self._numeric: bool | None = None
+        self._above_kept = 0
         self._labels: dict[str, int] = {}
         self._ended = 0
 
     def from_labels(self, cells: Cells) -> np.ndarray:
-        if self._numeric is None:
-            try:
-                self._parser.counts(cells[:1], "episode")
-                self._numeric = True
-            except BadValue:
-                self._numeric = not is_text(cells)
-        if self._numeric:
+        if not is_text(cells):
             return self._parser.counts(cells, "episode")
-        labels = [cell.strip() for cell in cells]
-        if "" in labels:
-            raise BadValue(labels.index(""), "episode", "the cell is empty")
-        return np.array([self._labels.setdefault(label, len(self._labels)) for label in labels])
+        ids: dict[str, int] = {}
+        for index, cell in enumerate(cells):
+            if cell not in ids:
+                ids[cell] = self._id(cell.strip(), index)
+        return np.array([ids[cell] for cell in cells])
+
+    def _id(self, label: str, index: int) -> int:
+        if not label or (self._above_kept and label.lower() in _MISSING):
+            raise BadValue(index, "episode", f"{label or 'an empty cell'} names no episode")
+        with contextlib.suppress(BadValue):
+            number = int(self._parser.counts([label], "episode")[0])
+            if not self._labels or number < self._above_kept:
+                self._above_kept = max(self._above_kept, number + 1)
+                return number
+        return self._labels.setdefault(label, self._above_kept + len(self._labels))
 
     def from_ends(self, ends: np.ndarray) -> np.ndarray:
         ids: np.ndarray = self._ended + np.cumsum(ends) - ends
@@ -109,15 +135,57 @@ class _EpisodeIds:
         return ids
 
 
+def _split_at_jumps(
+    batches: Iterable[_Batch], builder: StepBuilder, spool: Spool, path: Path
+) -> Iterator[np.ndarray]:
+    """Truncates an episode where a row does not go on from the one before, and begins another.
+
+    The new ones are counted down from -1 until the table's highest id is known.
+    """
+    rests: dict[int, tuple[int, int]] = {}  # By the table's id: the new id, and its first step.
+    jumps = highest = 0
+    for rows, previous, row_numbers in batches:
+        start, expected = builder.count - len(rows), rows["observation"].copy()
+        near = previous >= start
+        expected[near] = rows["next_observation"][previous[near] - start]
+        for index in np.flatnonzero(~near & (previous >= 0)):
+            expected[index] = spool.read(previous[index])["next_observation"]
+        jumped = (expected != rows["observation"]).any(axis=1)
+        highest = max(highest, int(rows["episode"].max()))
+        for at, row in enumerate(rows if rests or jumped.any() else ()):
+            episode = int(row["episode"])
+            if jumped[at]:
+                jumps += 1
+                rests[episode] = -jumps, int(row["step"])
+                if jumps <= _JUMPS_SHOWN:
+                    log.warning(
+                        "%s, row %d: its obs is not the next_obs of the episode's row before. "
+                        "The episode is split there.",
+                        path,
+                        row_numbers[at],
+                    )
+            if episode in rests:
+                row["episode"], first = rests.pop(episode) if ends_episode(row) else rests[episode]
+                row["step"] -= first
+        spool.append(rows)
+        for position in previous[jumped]:
+            spool.amend(position, truncated=True)
+    if jumps > _JUMPS_SHOWN:
+        log.warning("Episodes are split at %s rows in all.", f"{jumps:,}")
+    for rows in spool.batches():
+        rows["episode"] = np.where(rows["episode"] < 0, highest - rows["episode"], rows["episode"])
+        yield rows
+
+
 def _with_next_observations(
-    batches: Iterable[tuple[np.ndarray, np.ndarray]], builder: StepBuilder, spool: Spool
+    batches: Iterable[_Batch], builder: StepBuilder, spool: Spool
 ) -> Iterator[np.ndarray]:
     """Takes each next observation from the following row of the same episode.
 
     An episode's last row has none. If it is terminated, nothing is bootstrapped from it and any
     will do. Otherwise the row only completes the one before, which becomes the truncated last step.
     """
-    for rows, previous in batches:
+    for rows, previous, _ in batches:
         start = builder.count - len(rows)
         terminated = rows["terminated"]
         rows["next_observation"][terminated] = rows["observation"][terminated]

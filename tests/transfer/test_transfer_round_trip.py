@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from hypothesis import given, settings
@@ -19,7 +20,7 @@ from rl_service.envs.spaces import Spaces
 from rl_service.episodes.files import EpisodeWriter, read_chunks, read_episodes
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps, write_steps
-from rl_service.transfer import csv_files, episode_files, exporting, minari_datasets
+from rl_service.transfer import csv_files, episode_files, exporting, minari_datasets, parquet_files
 from rl_service.transfer.exporting import FORMATS, export_replay
 from rl_service.transfer.importing import import_replay
 
@@ -35,6 +36,11 @@ NESTED = Spaces(
         ]
     ),
     Dict({"valve": Box(0, 0.01, (1,)), "fan": Box(-1, 1, (2,))}),
+)
+ODD_KEYS = ["room temp", "größe/温度", "a/b", "a%2Fb", "a_b", "a.b", "a", ".", "", "/", 3, "3"]
+KEYED = Spaces(
+    Dict([(key, Box(-np.inf, np.inf, (1,))) for key in ODD_KEYS]),
+    Tuple([Dict([(7, Box(0, 1)), ("fan/speed", Dict({"a b": Box(2, 3)}))])]),
 )
 
 
@@ -108,12 +114,34 @@ def test_export_then_import_changes_no_bit(format, spaces, count, envs, seed, ba
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporting, "_BATCH_BYTES", batch_bytes)
         patch.setattr(episode_files, "_CHUNK_BYTES", batch_bytes)
-        patch.setattr(minari_datasets, "_EPISODES_AN_OPENING", 3)
+        patch.setattr(minari_datasets, "EPISODES_AN_OPENING", 3)
         patch.setattr(csv_files, "_BATCH_CHARACTERS", batch_bytes)
         back = imported(exported(Path(folder), spaces, rows, format), spaces)
     if envs > 1 and format in ("episodes", "minari"):
         rows, back = by_episode(rows), by_episode(back)
     assert back.tobytes() == rows.tobytes()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_keys_of_any_kind_come_back(tmp_path, format):
+    rows = collect(KEYED, 12)
+    path = exported(tmp_path, KEYED, rows, format)
+    assert imported(path, KEYED).tobytes() == rows.tobytes()
+    if format == "episodes":
+        assert list(next(read_chunks(path)).observations) == ODD_KEYS
+    if format == "minari":
+        episode = pytest.importorskip("minari").MinariDataset(path / "data")[0]
+        assert len(episode.observations) == len(ODD_KEYS)
+        assert episode.observations["room temp"][0] == rows["observation"][0, 0]
+
+
+def test_parquet_row_groups_do_not_follow_the_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_BATCH_BYTES", 3 * PLAIN.step_dtype.itemsize)
+    monkeypatch.setattr(parquet_files, "_GROUP_ROWS", 10)
+    rows = collect(PLAIN, 25)
+    metadata = pq.read_metadata(path := exported(tmp_path, PLAIN, rows, "parquet"))
+    assert [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)] == [10, 10, 5]
+    assert imported(path, PLAIN).tobytes() == rows.tobytes()
 
 
 def test_the_float32_that_a_double_misrounds_survives_csv(tmp_path):

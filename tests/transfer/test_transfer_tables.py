@@ -1,5 +1,7 @@
 """Tables as people have them: each is read as the clean one, or refused by row and column."""
 
+import io
+import json
 import re
 
 import numpy as np
@@ -11,6 +13,7 @@ from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.replay.folder import open_steps
 from rl_service.transfer import csv_files
+from rl_service.transfer.exporting import export_replay
 from rl_service.transfer.importing import import_replay
 
 SPACES = Spaces(Tuple([Box(-5000, 5000), Discrete(3)]), Box(-0.1, 2))
@@ -34,7 +37,7 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 @pytest.fixture
 def load(tmp_path):
     def load(content, mapping=None, **options):
-        path, columns = tmp_path / "log.csv", None
+        path, columns = tmp_path / "log", None
         if isinstance(content, pd.DataFrame):
             content.to_parquet(path)
         else:
@@ -60,6 +63,38 @@ def each_row(change, text=CLEAN, delimiter=","):
 def frame():
     header, *rows = (row.split(",") for row in CLEAN.splitlines())
     return pd.DataFrame(rows, columns=header)
+
+
+def records(nested=False):
+    """The clean steps with a whole observation or action in each value."""
+    return [
+        {
+            "episode": episode,
+            "observation": {"0": [first], "1": int(choice)} if nested else [first, choice],
+            "action": action.tolist(),
+            "reward": reward,
+            "terminated": terminated,
+            "truncated": truncated,
+            "next_obs": after.tolist(),
+        }
+        for episode, _, before, action, reward, _, after, terminated, truncated in STEPS.tolist()
+        for first, choice in [before.tolist()]
+    ]
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def saved_by_numpy(delimiter):
+    table = pd.read_csv(io.StringIO(CLEAN)).astype(float)
+    np.savetxt(text := io.StringIO(), table, delimiter=delimiter, header=delimiter.join(table))
+    return text.getvalue()
+
+
+def with_row_names(*names):
+    header, *rows = CLEAN.splitlines()
+    return "\n".join([header, *(f"{name},{row}" for name, row in zip(names, rows, strict=True))])
 
 
 VARIANTS = {
@@ -94,6 +129,28 @@ VARIANTS = {
     "ids as floats": CLEAN.replace("\n4,1", "\n4.0,1.0"),
     "no step": each_row(lambda row: row[:1] + row[2:]),
     "Parquet of text": frame(),
+    "Parquet of arrays": pd.DataFrame(records()),
+    "Parquet of structs": pd.DataFrame(records(nested=True)),
+    "CSV of arrays": pd.DataFrame(records()).to_csv(),
+    "JSON Lines": frame().to_json(orient="records", lines=True),
+    "JSON Lines of arrays": json_lines(records()),
+    "JSON Lines of objects": json_lines(records(nested=True)),
+    "JSON Lines of ragged lists": json_lines(records()).replace("[-3.0, 2.0]", "[[-3], 2]"),
+    "JSON Lines from PowerShell": json_lines(records()).replace("\n", "\r\n\r\n").encode("utf-16"),
+    "a title of JSON": '{"logger": 2}\n' + CLEAN,
+    "R's row names": with_row_names('"17"', '"b"', '"3"'),
+    "R's row names unquoted": with_row_names(1, 2, 3),
+    "NumPy's header": saved_by_numpy(","),
+    "NumPy's spaces": saved_by_numpy(" "),
+    "a header in a comment too": "# " + each_row(reversed).splitlines()[0] + "\n" + CLEAN,
+    "a quote in a comment": CLEAN.replace("\n4,1", '\n# pipe,"6 wide\n4,1') + '# and 8"\n',
+    "UTF-32": CLEAN.encode("utf-32"),
+    "UTF-16 unmarked, little end": ("温度\n" + CLEAN).encode("utf-16-le"),
+    "Windows-1252 far in": CLEAN.replace("\n4,1,1234.5", "\n" * 200_000 + "4,1,1\xa0234.5").encode(
+        "cp1252"
+    ),
+    "a code page that we lack": "Kühlung\n".encode("cp850") + CLEAN.encode(),
+    "UTF-8 with a stray byte": CLEAN.encode("utf-8-sig") + b"# 21 \xb0C\n",
 }
 
 
@@ -123,6 +180,64 @@ def test_without_an_episode_column_the_flags_end_episodes(load):
 def test_labels_are_numbered_as_they_appear(load):
     content = CLEAN.replace("\n4,", "\n24.12.2024,").replace("\n9,", "\n01.01.2025,")
     assert load(content)["episode"].tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "ids"),
+    [("5 5b 6 5 2", [5, 6, 7, 5, 2]), ("5b 5 6 5 2", [0, 1, 2, 1, 3]), ("#1 #2 #1", [0, 1, 0])],
+)
+def test_labels_may_mix_numbers_and_text(load, labels, ids):
+    rows = "".join(f"{label},0,0,0,0,0,0,0,0\n" for label in labels.split())
+    assert load(CLEAN.splitlines()[0].replace("step,", "") + "\n" + rows)["episode"].tolist() == ids
+
+
+@pytest.mark.parametrize("comment", ["# 4,1,7,1,2,0,false,false,8,2", '"# 4",1,7,1,2,0,0,0,8,2'])
+def test_rows_that_are_commented_out_are_skipped_and_counted(load, said, comment):
+    assert load(CLEAN.replace("\n4,1", f"\n{comment}" * 2 + "\n4,1")).tobytes() == STEPS.tobytes()
+    assert "Skipped 2 comment" in said.text
+
+
+def test_a_header_of_the_users_may_begin_like_a_comment(load):
+    content = CLEAN.replace("episode", "# reward")
+    assert load(content, 'episode: "# reward"').tobytes() == STEPS.tobytes()
+
+
+def test_an_unquoted_decimal_comma_in_every_row_is_not_taken_for_row_names(load):
+    with pytest.raises(UsageError, match=r"row 2, column 11.*needs quotes.*row names"):
+        load(CLEAN.replace(",-1.5,", ",-1,5,").replace("1e-3", "0,1").replace(",7,", ",7,0,"))
+
+
+@pytest.mark.parametrize("batch_characters", [1, 60, 2**18])
+def test_an_episode_is_split_where_it_jumps(load, monkeypatch, tmp_path, said, batch_characters):
+    monkeypatch.setattr(csv_files, "_BATCH_CHARACTERS", batch_characters)
+    moves = [(0, 1, 2), (1, 50, 51), (0, 7, 8), (0, 8, 9), (1, 51, 52), (0, 30, 31), (2, 0, 1)]
+    content = CLEAN.splitlines()[0].replace("step,", "") + "\n"
+    rows = load(content + "".join(f"{id},{a},0,0,0,0,0,{b},0\n" for id, a, b in moves))
+    assert rows["episode"].tolist() == [0, 1, 3, 3, 1, 4, 2]
+    assert rows["step"].tolist() == [0, 0, 0, 1, 1, 0, 0]
+    assert rows["next_observation"][:, 0].tolist() == [after for _, _, after in moves]
+    assert rows["next_observation"][rows["truncated"], 0].tolist() == [2, 9]
+    assert re.findall(r"row (\d): its obs is not the next_obs", said.text) == ["4", "7"]
+    assert export_replay(tmp_path / "buffer", tmp_path / "steps.msgpack") == len(moves)
+
+
+def test_a_mapping_names_a_column_of_arrays(load):
+    table = pd.DataFrame(records()).rename(columns={"observation": "state", "action": "u"})
+    assert load(table, "{obs: state, action: u}").tobytes() == STEPS.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[0.25, 2.0]", "[0.25]", "row 3, column 'observation': [0.25] is not the environment's 2"),
+        ("[0.25, 2.0]", "[0.25, null]", "row 3, column 'obs_1': nan is not finite"),
+        ('"reward": 7.0, ', "", "row 3, column 'reward': an empty cell"),
+        ("[0.5, 0.0]}", "[0.5,", "row 3: Expecting value. JSON Lines has one whole object"),
+    ],
+)
+def test_a_bad_line_of_json_is_named(load, old, new, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        load(json_lines(records()).replace(old, new))
 
 
 @pytest.mark.parametrize("batch_characters", [1, 40, 2**18])
@@ -163,6 +278,7 @@ def test_next_observations_never_cross_an_episodes_end(load, monkeypatch, batch_
         ("4,1,", "4,0,", "row 5, column 'step': step 0 follows step 0"),
         ("4,1,", "4,0.5,", "row 5, column 'step': '0.5' is not a whole number"),
         ("4,1,", ",1,", "row 5, column 'episode': an empty cell"),
+        ("4,1,", "NA,1,", "row 5, column 'episode': NA names no episode"),
         ("9,0,", "4,2,", "row 6, column 'episode': this episode has already ended"),
         (",0.5,0\n", "", "row 6, column 'next_obs_0': the row ends"),
         ("reward", "score", "row 3: no column 'reward' among"),
