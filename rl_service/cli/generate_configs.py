@@ -12,7 +12,6 @@ from rl_service.config.grid import expand_grid, parse_axes
 from rl_service.config.loading import read_config
 from rl_service.config.options import REQUIRED, option
 from rl_service.config.text import dump_yaml, read_yaml
-from rl_service.config.train import TrainConfig
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import UsageError
 from rl_service.storage.files import write_atomically
@@ -51,9 +50,8 @@ def run(options: Options) -> None:
 
 def _check_environments(configs: Iterable[Mapping[str, Any]]) -> None:
     """Makes each Gymnasium id once. A user's own callable may be slow, or real hardware."""
-    specs = (EnvSpec(c.get("env", TrainConfig.env), c.get("env_kwargs", {})) for c in configs)
-    for spec in {json.dumps([spec.env, spec.kwargs]): spec for spec in specs}.values():
-        if not spec.is_callable:
+    for spec in {json.dumps(spec.options()): spec for spec in map(EnvSpec.of, configs)}.values():
+        if not spec.is_callable and not spec.python:
             with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
                 spec.spaces()
 

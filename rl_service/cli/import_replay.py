@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.config.options import REQUIRED, option, same_option
-from rl_service.config.train import TrainConfig
+from rl_service.config.simulator import SimulatorOptions
 from rl_service.envs.factory import EnvSpec
 from rl_service.transfer.importing import import_replay
 
@@ -21,8 +21,9 @@ class Options:
         "A CSV, JSON Lines or Parquet file, an episode file or a folder of them, or a Minari "
         "dataset.",
     )
-    env: str = same_option(TrainConfig, "env")
-    env_kwargs: dict[str, Any] = same_option(TrainConfig, "env_kwargs")  # noqa: RUF009
+    env: str = same_option(SimulatorOptions, "env")
+    env_kwargs: dict[str, Any] = same_option(SimulatorOptions, "env_kwargs")  # noqa: RUF009
+    env_python: str | None = same_option(SimulatorOptions, "env_python")
     columns: str | None = option(None, "A YAML file that gives the table's own headers.")
     check_observation_bounds: bool = option(
         True, "Refuse observations outside the environment's bounds."
@@ -32,7 +33,7 @@ class Options:
 
 def run(options: Options) -> None:
     with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
-        spaces = EnvSpec(options.env, options.env_kwargs).spaces()
+        spaces = EnvSpec.of(vars(options)).spaces()
     output_dir = Path(options.output_dir).expanduser()
     steps = import_replay(
         Path(options.input).expanduser(),

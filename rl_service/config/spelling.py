@@ -13,6 +13,7 @@ SWITCH_WORDS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
+CODE_FENCE = re.compile(r"^```\w*(?=\r?$)", re.MULTILINE)  # Comes along with pasted text.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019\u00a0\u202f]\d{3})+")
 _LEADING_ZERO = re.compile(r"[-+]?0\d+")
 _MOST_WARNINGS = 5

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from rl_service.config.encoding import encoding_of
-from rl_service.config.spelling import brief, keep_if_doubtful, shorten
+from rl_service.config.spelling import CODE_FENCE, brief, keep_if_doubtful, shorten
 from rl_service.errors import UsageError
 
 MAX_BYTES = 4 * 2**20
@@ -19,6 +19,7 @@ MAX_DEPTH = 32
 
 _INTEGER = re.compile(r"^[-+]?\d+(_\d+)*$")
 _FLOAT = re.compile(r"^[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)([eE][-+]?\d+)?$|^[-+]?\.(inf|nan)$")
+_QUOTED_OR_TAB = re.compile(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'?)|\t""")
 _TAG = "tag:yaml.org,2002:"
 # Stable-Baselines3's and its Zoo's keys, whose nearest spelling among ours is often the wrong one.
 _OTHER_TOOLS_NAMES = {
@@ -125,6 +126,8 @@ def parse_yaml(text: str, source: str, allow_blanks: bool = True, spelt: bool = 
     Without `allow_blanks`, a line left unfinished cannot pass for `null`. With `spelt`, doubtful
     values come as `Spelt`, for `options.convert` or `as_yaml_reads` to settle.
     """
+    if text.lstrip("\ufeff \t\r\n").startswith("{"):  # JSON allows tabs where YAML does not.
+        text = _QUOTED_OR_TAB.sub(lambda found: found[1] or " ", text)
     try:
         return _Loader(text, allow_blanks, spelt).get_single_data()
     except PastLimit as error:
@@ -157,7 +160,7 @@ def read_yaml(
     if len(data) > MAX_BYTES:
         raise PastLimit(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a YAML file.")
     text = data.decode(encoding_of(data)).replace("\N{NO-BREAK SPACE}", " ")
-    values = parse_yaml(text, str(path), allow_blanks, spelt)
+    values = parse_yaml(CODE_FENCE.sub("", text), str(path), allow_blanks, spelt)
     if not isinstance(values, dict | None):
         raise UsageError(f"{path} must hold 'key: value' lines, with a space after each colon.")
     return values or {}

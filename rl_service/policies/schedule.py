@@ -23,6 +23,7 @@ from rl_service.policies.week import (
     WEEK,
     describe_span,
     parse_days,
+    parse_start,
     parse_time_of_day,
     second_of_week,
 )
@@ -132,7 +133,7 @@ def _read_clock(schedule: Mapping[str, Any]) -> _StepClock | None:
         if length <= 0:
             raise UsageError(f"must be above zero, not {length:g}.")
     with _located("start"):
-        return _StepClock(second_of_week(schedule["start"]), length * _STEP_UNITS[units[0]])
+        return _StepClock(parse_start(schedule["start"]), length * _STEP_UNITS[units[0]])
 
 
 def _read_windows(windows: Any, space: FlatSpace) -> list[_Span]:

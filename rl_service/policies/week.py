@@ -1,5 +1,6 @@
 """Days and times as people write them, and as seconds since Monday at midnight."""
 
+import contextlib
 import re
 from datetime import date, datetime
 from typing import Any
@@ -21,6 +22,8 @@ _DAY_GROUPS = {
 }
 _DAY_RANGE = re.compile(r"\s*[-\N{EN DASH}]\s*|\s+to\s+")
 _TIME = re.compile(r"(\d{1,2})(?::([0-5]\d)(?::([0-5]\d))?)?\s*(?:([ap])\.?m\.?)?")
+_DATE = re.compile(r"(?P<date>.{1,20}?\d{4}|\d{4}[-/.]\d\d?[-/.]\d\d?)(?:,? (?P<time>.+))?")
+_DATE_FORMS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def parse_days(value: Any) -> list[int]:
@@ -69,6 +72,24 @@ def second_of_week(time: Any) -> float:
             minutes = (moment.weekday() * 24 + moment.hour) * 60 + moment.minute
             return minutes * 60 + moment.second + moment.microsecond / 1e6
     raise UsageError(f"{brief(time)} is not a date and time like 2024-01-15 06:00.")
+
+
+def parse_start(written: Any) -> float:
+    """As `second_of_week`, and also from a date in any order that leaves no doubt."""
+    days = set()
+    if match := _DATE.fullmatch(" ".join(str(written).split())):
+        for form in _DATE_FORMS:
+            with contextlib.suppress(ValueError):
+                days.add(datetime.strptime(re.sub(r"[-/., ]+", " ", match["date"]), form).date())
+    try:
+        return second_of_week(written)
+    except UsageError:
+        if not match or not days:
+            raise
+    if len(days) > 1:
+        either = " or ".join(map(str, sorted(days)))
+        raise UsageError(f"{brief(written)} is ambiguous. Write its date as {either}.")
+    return (days.pop().weekday() * DAY + parse_time_of_day(match["time"] or "0:00")) % WEEK
 
 
 def describe_span(begin: int, end: int) -> str:

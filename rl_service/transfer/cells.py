@@ -159,6 +159,8 @@ def _plain_spelling(text: str, mark: str) -> str | None:
     other = "," if mark == "." else "."
     if len(text) > 400:  # Longer than any float written out in full.
         return None
+    if text.endswith("-"):  # As accounting software writes it.
+        text = f"-{text[:-1]}"
     if _GROUPED[mark].fullmatch(text):
         text = re.sub(f"[{other}{_SPACES}]", "", text)
     elif other in text:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rl_service.config.encoding import encoding_of
+from rl_service.config.spelling import CODE_FENCE
 
 MAX_ROW_CHARACTERS = 2**21
 _BLOCK_BYTES = 2**16
@@ -29,6 +30,7 @@ class TextFile:
         binary = self.path.open("rb")
         with io.TextIOWrapper(binary, self.encoding, "backslashreplace", newline="") as text:
             while line := text.readline(MAX_ROW_CHARACTERS + 1):
+                line = "\n" if CODE_FENCE.match(line) else line
                 # Old Windows programs end a file with Ctrl-Z; joined files hold further marks.
                 yield line.rstrip("\x1a").lstrip("\ufeff"), binary.tell()
 

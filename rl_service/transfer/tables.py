@@ -116,7 +116,7 @@ class _EpisodeIds:
         ids: dict[str, int] = {}
         for index, cell in enumerate(cells):
             if cell not in ids:
-                ids[cell] = self._id(cell.strip(), index)
+                ids[cell] = self._id(cell.strip("\0").strip(), index)
         return np.array([ids[cell] for cell in cells])
 
     def _id(self, label: str, index: int) -> int:

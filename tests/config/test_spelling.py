@@ -88,6 +88,15 @@ def test_codes_keep_their_yaml_meaning_with_a_warning(read, caplog):
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ['{\n\t"seed":\t3,\n\t"run_dir": "a\tb"\n}', '```yaml\r\nseed: 3\r\nrun_dir: "a\tb"\r\n```'],
+)
+def test_json_with_tabs_and_pasted_yaml_are_read(tmp_path, text):
+    (tmp_path / "config").write_bytes(text.encode())
+    assert read_config(tmp_path / "config") == {"seed": 3, "run_dir": "a\tb"}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("text", ["°", "€", "µ±½", "ÀÉÎÕÜ,ÄÖÜß"])
 def test_a_few_odd_characters_are_not_mistaken_for_another_encoding(tmp_path, encoding, text):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +36,15 @@ NESTED = Spaces(
         ]
     ),
     Dict({"valve": Box(0, 0.01, (1,)), "fan": Box(-1, 1, (2,))}),
+)
+CHOICE = Spaces(Box(-1, 1), Discrete(4, start=-1))
+MIXED = Spaces(
+    Box(-1, 1),
+    Dict(
+        flow=Box(0, 0.5),
+        pumps=MultiBinary(2),
+        stages=Tuple([MultiDiscrete([[3, 2], [5, 9]], np.uint8), Discrete(3)]),
+    ),
 )
 ODD_KEYS = ["room temp", "größe/温度", "a/b", "a%2Fb", "a_b", "a.b", "a", ".", "", "/", 3, "3"]
 KEYED = Spaces(
@@ -133,6 +142,30 @@ def test_keys_of_any_kind_come_back(tmp_path, format):
         episode = pytest.importorskip("minari").MinariDataset(path / "data")[0]
         assert len(episode.observations) == len(ODD_KEYS)
         assert episode.observations["room temp"][0] == rows["observation"][0, 0]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("spaces", [CHOICE, MIXED])
+def test_discrete_actions_come_back(tmp_path, format, spaces):
+    rows = collect(spaces, 12)
+    assert imported(exported(tmp_path, spaces, rows, format), spaces).tobytes() == rows.tobytes()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("action", "reason"), [(0.5, "cannot be held as int"), (3, "is outside")])
+def test_a_choice_that_does_not_exist_is_refused(tmp_path, format, action, reason):
+    continuous = Spaces(Box(-1, 1), Box(-9, 9))
+    rows = collect(continuous, 3)
+    rows["action"] = action
+    with pytest.raises(UsageError, match=f"action_0.*{reason}"):
+        imported(exported(tmp_path, continuous, rows, format), CHOICE)
+
+
+def test_a_switch_may_be_a_word_in_a_table(tmp_path):
+    header = "episode,obs_0,action_0,action_1,reward,terminated,truncated\n"
+    (tmp_path / "log.csv").write_text(header + "0,0,ON,0,0,0,0\n0,0,off,TRUE,0,1,0\n")
+    rows = imported(tmp_path / "log.csv", Spaces(Box(-1, 1), MultiBinary(2)))
+    assert rows["action"].tolist() == [[1, 0], [0, 1]]
 
 
 def test_parquet_row_groups_do_not_follow_the_batches(tmp_path, monkeypatch):

@@ -144,6 +144,8 @@ VARIANTS = {
     "NumPy's spaces": saved_by_numpy(" "),
     "a header in a comment too": "# " + each_row(reversed).splitlines()[0] + "\n" + CLEAN,
     "a quote in a comment": CLEAN.replace("\n4,1", '\n# pipe,"6 wide\n4,1') + '# and 8"\n',
+    "trailing minus": CLEAN.replace("-1.5", "1.5-"),
+    "pasted with its fence": f"```csv\n{CLEAN}```\n",
     "UTF-32": CLEAN.encode("utf-32"),
     "UTF-16 unmarked, little end": ("温度\n" + CLEAN).encode("utf-16-le"),
     "Windows-1252 far in": CLEAN.replace("\n4,1,1234.5", "\n" * 200_000 + "4,1,1\xa0234.5").encode(
