@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from rl_service.collection.running_episode import RunningEpisode
 from rl_service.envs.host import EnvFault, Outcome
 
@@ -29,10 +27,7 @@ class FaultPolicy:
 
     def admit(self, fault: EnvFault, survived: int, has_worked: bool = False) -> None:
         """Logs a fault that may follow `survived` others. Raises one that may not, with advice."""
-        account = str(fault)
-        if fault.action is not None:
-            shown = np.array2string(fault.action, 10**6, separator=", ", threshold=64)
-            account += f" The action was {shown}."
+        account = fault.with_action()
         is_learning = has_worked and self.fault_reward is not None and fault.step is not None
         if not self.max_env_faults:
             verdict = "With --max_env_faults=N, up to N faults end only their episodes."

@@ -18,10 +18,10 @@ _NORMALISERS = {
 
 
 class HabitWatch:
-    """Its methods return warnings. `flags` holds the options that those call for."""
+    """Its methods return warnings. `options` holds the options that those call for."""
 
     def __init__(self, spec: EnvSpec, traits: EnvTraits) -> None:
-        self.flags: list[str] = []
+        self.options: dict[str, bool] = {}
         self._traits = traits
         # What has been seen so far, or None once the matter is settled.
         self._lengths: list[int] | None = None if traits.ships_with_gymnasium else []
@@ -42,7 +42,7 @@ class HabitWatch:
                 self._discounts = None
             elif len(self._discounts) == STEPS_OF_ONE_DISCOUNT:
                 self._discounts = None
-                self.flags.append("--noenv_discount")
+                self.options["env_discount"] = False
                 warnings.append(
                     f"The simulator gives every step a discount of {outcome.discount:g}, which is "
                     "applied on top of gamma. Pass --noenv_discount to leave discounting to gamma."
@@ -53,7 +53,7 @@ class HabitWatch:
                 self._lengths = None
             elif len(self._lengths) == EPISODES_OF_ONE_LENGTH:
                 self._lengths = None
-                self.flags.append("--ends_are_time_limits")
+                self.options["ends_are_time_limits"] = True
                 warnings.append(
                     f"Every episode so far has terminated after exactly {length:,} steps. If that "
                     "is a time limit, pass --ends_are_time_limits, or the agent learns that "

@@ -7,6 +7,8 @@ import xxhash
 
 from rl_service.errors import RunError
 
+_ACTIONS_SHOWN = 32
+
 
 class EnvFault(RunError):
     """The environment raised, returned something unusable, or kept losing its worker.
@@ -20,6 +22,13 @@ class EnvFault(RunError):
     step: int | None = None
     action: np.ndarray | None = None  # flat
     in_a_row: int = 1  # faults of this environment since its last good step
+
+    def with_action(self) -> str:
+        """The message, and the action that led to it."""
+        if self.action is None:
+            return str(self)
+        shown = ", ".join(map(str, self.action[:_ACTIONS_SHOWN]))
+        return f"{self} The action was [{shown}{', ...' * (len(self.action) > _ACTIONS_SHOWN)}]."
 
 
 class EnvTraits(NamedTuple):

@@ -39,6 +39,8 @@ def make(env: str, kwargs: dict[str, Any], home: str, renders: bool = False) -> 
             raise Refusal(f"{error} Give a Gymnasium id, or module:callable.") from None
         if is_gym(error, "DependencyNotInstalled"):
             raise Refusal(f"{env} needs another package. {error}") from None
+        if package_of(type(error)) == "rl_service":  # from the example building, in our own words
+            raise Refusal(str(error)) from None
         hint = " Check --env_kwargs." if kwargs else ""
         raise Refusal(f"Could not make {env}: {describe(error)}{hint}") from error
 

@@ -8,15 +8,22 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rl_service.envs.building.conditions import STEP_HOURS, Conditions, draw_conditions
-from rl_service.envs.building.physics import ZONES, Temperatures, advance
+from rl_service.envs.building.conditions import (
+    STEP_HOURS,
+    STEPS_PER_DAY,
+    Conditions,
+    draw_conditions,
+)
+from rl_service.envs.building.physics import ZONES, Switches, Temperatures, advance
 from rl_service.errors import UsageError
 
 COMFORT_LOW, COMFORT_HIGH = 293.65, 297.15  # 20.5 and 24 C
 DISCOMFORT_PRICE = 30.0  # for an hour with the whole, full office one kelvin outside that band
 CARBON_PRICE = 0.1  # per kg
+STALE_AIR = 1.0  # with the air handler off, people suffer as at this many kelvin outside the band
 
 _ACTIONS = {"supply water (K)": (293.0, 328.0), "supply air (K)": (286.0, 300.0)}
+_SWITCHES = ("heating on", "air handler on")
 _ANY_TEMPERATURE = (220.0, 340.0)
 _OBSERVATIONS = {
     "time of day (sine)": (-1.0, 1.0),
@@ -33,17 +40,27 @@ _OBSERVATIONS = {
 }
 
 
-class BuildingEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Keep an office comfortable for little money and carbon, five minutes a step."""
+class BuildingEnv(gymnasium.Env[np.ndarray, Any]):
+    """Keep an office comfortable for little money and carbon, five minutes a step.
+
+    With `on_off`, an action is {"setpoints": [water, air], "switches": [heating, air handler]}.
+    """
 
     action_names = tuple(_ACTIONS)
     observation_names = tuple(_OBSERVATIONS)
 
-    def __init__(self, days: int = 3) -> None:
+    def __init__(self, days: int = 3, on_off: bool = False) -> None:
         if isinstance(days, bool) or not isinstance(days, int | np.integer) or not 1 <= days <= 366:
             raise UsageError(f"days must be a whole number from 1 to 366, not {days!r}.")
-        self.days = int(days)
+        if not isinstance(on_off, bool):
+            raise UsageError(f"on_off must be true or false, not {on_off!r}.")
+        self.days, self.on_off = int(days), on_off
+        self.max_episode_steps = self.days * STEPS_PER_DAY
         self.action_space = _box(_ACTIONS)
+        if on_off:
+            switches = gymnasium.spaces.MultiBinary(len(_SWITCHES))
+            self.action_space = gymnasium.spaces.Dict(setpoints=_box(_ACTIONS), switches=switches)
+            self.action_names = (*_ACTIONS, *_SWITCHES)
         self.observation_space = _box(_OBSERVATIONS)
         self._conditions_seed = 0
         self._conditions: list[Conditions] = []
@@ -62,17 +79,21 @@ class BuildingEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         self._zones = Temperatures(mass.tolist(), mass.tolist())
         return self._observe(), {"time": self._conditions[0].time.isoformat()}
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._step >= len(self._conditions) - 1:
             raise gymnasium.error.ResetNeeded("No episode is running: call reset first.")
         now = self._conditions[self._step]
-        self._zones, watts = advance(self._zones, now, *_setpoints(action))
+        switches = _switches(action["switches"]) if self.on_off else None
+        water, air = _setpoints(action["setpoints"] if self.on_off else action)
+        self._zones, watts = advance(self._zones, now, water, air, switches)
         self._step += 1
 
         energy = watts / 1000 * STEP_HOURS
         cost, carbon = energy * now.price, energy * now.carbon
         outside_band = [max(COMFORT_LOW - air, air - COMFORT_HIGH, 0.0) for air in self._zones.air]
         discomfort = now.occupancy * sum(outside_band) / len(ZONES) * STEP_HOURS
+        if switches and not switches.air_handler:
+            discomfort += now.occupancy * STALE_AIR * STEP_HOURS
         reward = -(cost + CARBON_PRICE * carbon + DISCOMFORT_PRICE * discomfort)
         info = {
             "time": self._conditions[self._step].time.isoformat(),
@@ -119,6 +140,13 @@ def _setpoints(action: np.ndarray) -> list[float]:
         raise ValueError(f"The action must be two finite temperatures in kelvin, not {asked}.")
     limits = _ACTIONS.values()
     return [min(max(value, low), high) for value, (low, high) in zip(asked, limits, strict=True)]
+
+
+def _switches(action: np.ndarray) -> Switches:
+    asked = np.ravel(action).tolist()
+    if len(asked) != len(_SWITCHES) or not set(asked) <= {0, 1}:
+        raise ValueError(f"The switches must be two of 0 and 1, not {asked}.")
+    return Switches(*map(bool, asked))
 
 
 def _box(bounds: Mapping[str, tuple[float, float]]) -> gymnasium.spaces.Box:

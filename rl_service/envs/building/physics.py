@@ -29,6 +29,7 @@ HEAT_RECOVERY = 0.6
 FAN_POWER = 2500.0  # W at full flow
 COIL_APPROACH = 12.0  # K between a heat exchanger's two sides
 CARNOT_SHARE, BEST_COP = 0.5, 6.0
+PUMP_POWER, FAN_STANDBY = 600.0, 400.0  # W while switched on, whatever the load
 
 
 class Temperatures(NamedTuple):
@@ -36,14 +37,29 @@ class Temperatures(NamedTuple):
     mass: list[float]
 
 
+class Switches(NamedTuple):
+    """A plant that has these also pays for standing by."""
+
+    heating: bool
+    air_handler: bool
+
+
 def advance(
-    zones: Temperatures, now: Conditions, supply_water: float, supply_air: float
+    zones: Temperatures,
+    now: Conditions,
+    supply_water: float,
+    supply_air: float,
+    switches: Switches | None = None,
 ) -> tuple[Temperatures, float]:
     """The temperatures one step later, and the electric power drawn meanwhile.
 
     One Euler step is enough: even with a valve acting, no time constant is as short as a step.
     """
     flow_share = IDLE_AIRFLOW_SHARE + (1 - IDLE_AIRFLOW_SHARE) * now.occupancy
+    if switches and not switches.air_handler:
+        flow_share = 0.0
+    if switches and not switches.heating:
+        supply_water = 200.0  # colder than any room or pipe, so no heat flows
     airflow = FULL_AIRFLOW * flow_share
     internal_gain = IDLE_GAIN + OCCUPIED_GAIN * now.occupancy
     from_neighbours = [AIR_TO_CORE * (zones.air[-1] - air) for air in zones.air[:-1]]
@@ -75,6 +91,8 @@ def advance(
         + airflow * len(ZONES) * _air_handling(supply_air, now.outdoor, exhaust)
         + FAN_POWER * flow_share**2
     )
+    if switches:
+        power += PUMP_POWER * switches.heating + FAN_STANDBY * switches.air_handler
     return later, STOREYS * power
 
 
