@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from gymnasium.spaces import Box
 
 from rl_service.config.text import parse_yaml
 
@@ -29,6 +33,28 @@ COMMANDS = {
 def doubling(levels, first="[0]", form="[*n{0}, *n{0}]"):
     rest = (f"k{at + 1}: &n{at + 1} {form.format(at)}" for at in range(levels))
     return f"{{k0: &n0 {first}, {', '.join(rest)}}}"
+
+
+def huge_row_group(path):
+    column = pa.chunked_array([pa.array(np.zeros(2**20))] * 19)
+    table = pa.table(dict.fromkeys(HEADER.strip().split(","), column))
+    pq.write_table(table, path, row_group_size=len(table), use_dictionary=False, compression="zstd")
+
+
+def huge_metadata(path):
+    pytest.importorskip("minari")
+    path.mkdir()
+    (path / "metadata.json").write_bytes(b" " * (2**24 + 1))
+
+
+def huge_arrow_episode(path):
+    minari = pytest.importorskip("minari")
+    storage = minari.dataset.minari_storage.MinariStorage
+    storage.new(path, Box(0, 1, (1000,)), Box(0, 1), data_format="parquet").update_metadata(
+        {"total_episodes": 1}
+    )
+    (path / "0").mkdir()
+    pq.write_table(pa.table({"rewards": np.zeros(70_000)}), path / "0/part-0.parquet")
 
 
 def slow(*case):
@@ -57,16 +83,21 @@ def slow(*case):
         ("table", HEADER + "0" * 140_000, "131072"),
         ("table", '{"obs": [' + "0," * 2**21, "2,097,152 characters"),
         ("table", "A title\n" * 101 + HEADER, "first 100 rows"),
+        slow("table", huge_row_group, "1 GiB"),
+        slow("table", huge_metadata, "16 MiB"),
+        slow("table", huge_arrow_episode, "256 MiB"),
     ],
-    ids=lambda value: str(value)[:16],
+    ids=lambda value: getattr(value, "__name__", str(value)[:16]),
 )
 def test_past_a_limit(tmp_path, command, content, message):
     file = tmp_path / "given"
-    with file.open("w") as stream:
-        if isinstance(content, int):
+    if callable(content):
+        content(file)
+    elif isinstance(content, int):
+        with file.open("w") as stream:
             stream.truncate(content)  # Sparse, so it costs no disk.
-        else:
-            stream.write(content)
+    else:
+        file.write_text(content)
 
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
