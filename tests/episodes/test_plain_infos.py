@@ -8,7 +8,7 @@ import pytest
 from rl_service import Episode
 from rl_service.episodes.files import EpisodeWriter, read_episodes
 from rl_service.errors import UsageError
-from rl_service.storage.plain import to_plain
+from rl_service.simulator.plain import to_plain
 
 
 @pytest.mark.parametrize(
