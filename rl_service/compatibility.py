@@ -13,7 +13,11 @@ _PLAIN_WRAPT = "WRAPT_DISABLE_EXTENSIONS"
 
 def prepare() -> None:
     """Has its effect only before TensorFlow is imported."""
-    if _needs_plain_wrapt() and not os.environ.get(_PLAIN_WRAPT):
+    if (
+        _PLAIN_WRAPT not in os.environ
+        and importlib.util.find_spec("wrapt")
+        and _needs_plain_wrapt()
+    ):
         os.environ[_PLAIN_WRAPT] = "true"
         try:
             importlib.import_module("wrapt")
