@@ -14,6 +14,7 @@ from gymnasium import spaces
 from rl_service import Observer, TrainConfig, train
 
 ROOMS, DIAL = "verdict_kit:Rooms", "verdict_kit:Dial"
+BOILER = "verdict_kit:Boiler"
 RUN_SEED = 7
 _runs = {}
 
@@ -90,6 +91,55 @@ class Dial(gymnasium.Env):
 
     def _observe(self):
         return np.array([self._luck, self._steps % 10], np.float32)
+
+
+class Boiler(gymnasium.Env):
+    """Three steps whose reward is the action less a seeded draught. It notes each in `diary`.
+
+    It bursts if pushed above `bursts_above` in an episode whose draught is over a half.
+    """
+
+    observation_space = spaces.Box(0, 1, (1,), np.float32)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, bursts_above=2, seeded=True, moves_to=None, name="fuel", render_mode=None):
+        self._bursts_above, self._seeded, self._moves_to = bursts_above, seeded, moves_to
+        self.render_mode, self._name = render_mode, name
+        self.action_names, self.observation_names = [f"{name} valve"], [f"{name} draught"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self._seeded else 0)
+        if self._moves_to:
+            os.chdir(self._moves_to)
+        self._draught, self._steps = self.np_random.uniform(size=1).astype(np.float32), 0
+        return self._draught, {}
+
+    def step(self, action):
+        if diary := os.environ.get("BOILER_DIARY"):
+            with open(diary, "a") as file:
+                file.write(".")
+            if os.path.getsize(diary) == int(os.environ.get("BOILER_DIES_AT", 0)):
+                os.kill(os.getpid(), int(os.environ["BOILER_SIGNAL"]))
+        self._steps += 1
+        if action[0] > self._bursts_above and self._draught[0] > 0.5 and self._steps == 2:
+            raise RuntimeError("the boiler burst")
+        info = {self._name: float(action[0]) + 1, "warm": self._steps == 3}
+        return self._draught, float(action[0] - self._draught[0]), False, self._steps == 3, info
+
+    def render(self):
+        return np.full((33, 47, 3), 60 * self._steps, np.uint8)
+
+
+def full(observation):
+    return [1.0]
+
+
+def idle(observation, info):
+    return [0.0]
+
+
+def broken(observation):
+    raise KeyError("no such sensor")
 
 
 class Vandal(Observer):

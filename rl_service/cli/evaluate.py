@@ -3,43 +3,50 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
 
 from rl_service.cli.console import print_json
 from rl_service.cli.observers import OBSERVERS_HELP, make_observers
-from rl_service.collection.worker import Placement
-from rl_service.config.options import option, same_option
-from rl_service.config.train import TrainConfig
+from rl_service.config.options import fields_of, option, same_option
+from rl_service.config.simulator import GivenSimulator, SimulatorOptions
 from rl_service.errors import UsageError
-from rl_service.evaluation.evaluator import DEFAULT_EPISODES, ExperimentEvaluator
+from rl_service.evaluation.bench import DEFAULT_EPISODES
+from rl_service.evaluation.evaluator import ExperimentEvaluator
+from rl_service.evaluation.rollouts import MOST_EPISODES
 from rl_service.policies.loading import POLICY_HELP
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(GivenSimulator):
     run_dir: str | None = option(None, "The run to evaluate. It may be training.")
     policy: str | None = option(None, f"In place of --run_dir: {POLICY_HELP}.")
     checkpoint: str = option("latest", "Which weights: latest, best or a train step.")
     baseline: str | None = option(None, "A second policy, to run on the same episodes.")
     baseline_checkpoint: str = option("latest", "As --checkpoint, for the baseline.")
-    env: str | None = same_option(TrainConfig, "env", default=None)
-    env_kwargs: dict[str, Any] | None = same_option(TrainConfig, "env_kwargs", default=None)  # noqa: RUF009
-    episodes: int = option(DEFAULT_EPISODES, "Episodes for each policy.", minimum=1)
+    episodes: int = option(
+        DEFAULT_EPISODES, "Episodes for each policy.", minimum=1, maximum=MOST_EPISODES
+    )
     seed: int | None = option(
         None,
         "Decides the episodes. The run's own seed gives its trainer's; unset gives unseen ones.",
         minimum=0,
     )
-    max_episode_steps: int | None = option(
-        None, "Cut episodes off here, for an environment that never ends one.", minimum=1
+    output_dir: str | None = option(
+        None,
+        "A folder for report.html, results.json, trajectories and plots. An evaluation that was "
+        "cut short carries on there.",
     )
-    output_dir: str | None = option(None, "A folder for results.json, trajectories and plots.")
-    num_envs: int = same_option(TrainConfig, "num_envs")
-    worker_type: str = same_option(TrainConfig, "worker_type")
-    ray_address: str | None = same_option(TrainConfig, "ray_address")
-    env_timeout: float = same_option(TrainConfig, "env_timeout")
+    reuse_baseline: bool = option(
+        False, "Keep the baseline's episodes from the last evaluation in --output_dir."
+    )
+    video: bool = option(False, "Film each policy's first episode, into --output_dir.")
+    fault_reward: float | None = same_option(
+        GivenSimulator,
+        "fault_reward",
+        help="Give an episode that meets a fault this last reward, and so a place in the mean.",
+    )
+    num_envs: int = same_option(SimulatorOptions, "num_envs")
     observers: tuple[str, ...] = option((), OBSERVERS_HELP)
     json: bool = option(False, "Print one JSON object on stdout, in place of the table.")
 
@@ -51,27 +58,25 @@ def run(options: Options) -> None:
     if options.run_dir and not Path(policy).expanduser().is_dir():
         raise UsageError(f"There is no folder {policy}. Check --run_dir.")
     observers = make_observers(options.observers)
-    with ExperimentEvaluator(
-        policy,
-        options.checkpoint,
-        env=options.env,
-        env_kwargs=options.env_kwargs,
-        **dataclasses.asdict(Placement.of(options)),
-    ) as evaluator:
+    simulator = {name: getattr(options, name) for name in (*fields_of(GivenSimulator), "num_envs")}
+    with ExperimentEvaluator(policy, options.checkpoint, **simulator) as evaluator:
         result = evaluator.evaluate(
             options.episodes,
             options.seed,
             baseline=options.baseline,
             baseline_checkpoint=options.baseline_checkpoint,
             output_dir=options.output_dir,
-            max_episode_steps=options.max_episode_steps,
             observers=observers,
+            reuse_baseline=options.reuse_baseline,
+            video=options.video,
         )
     if options.json:
         print_json(result.to_json())
     else:
         print(result, flush=True)
     if options.output_dir:
-        log.info("Wrote results.json, trajectories and plots to %s.", options.output_dir)
+        log.info(
+            "Wrote report.html, results.json, trajectories and plots to %s.", options.output_dir
+        )
     elif not options.json:
-        log.info("Add --output_dir=FOLDER for results.json, trajectories and plots.")
+        log.info("Add --output_dir=FOLDER for a report, results.json, trajectories and plots.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_service.config.options import REQUIRED, option
-from rl_service.evaluation.curves import X_AXES, plot_runs
+from rl_service.evaluation.curves import DEFAULT_MEASURES, X_AXES, plot_runs
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,14 @@ class Options:
     )
     output: str = option("learning_curves.png", "The image to write: .png, .svg or .pdf.")
     x_axis: str = option("env_steps", "What to plot returns against.", choices=tuple(X_AXES))
+    measures: tuple[str, ...] | None = option(
+        None,
+        "Numbers and flags in info to plot too, each as NAME (its sum in an episode), NAME:mean "
+        f"or NAME:last. The first {DEFAULT_MEASURES} if unset; --measures= gives none.",
+    )
 
 
 def run(options: Options) -> None:
     run_dirs = [Path(run_dir).expanduser() for run_dir in options.run_dir]
-    plot_runs(run_dirs, Path(options.output).expanduser(), options.x_axis)
+    plot_runs(run_dirs, Path(options.output).expanduser(), options.x_axis, options.measures)
     log.info("Wrote %s.", options.output)

@@ -1,12 +1,11 @@
 """Learning curves of one or many runs. Runs that differ only in their seed share a line."""
 
-import glob
 import io
 import json
 import logging
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,36 +16,50 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rl_service.config.text import read_yaml
+from rl_service.config.text import read_yaml, suggest
 from rl_service.errors import DamageError, UsageError
+from rl_service.evaluation.charts import drawing
+from rl_service.evaluation.measures import STATISTICS
+from rl_service.evaluation.settings import Settings, find_runs, grouped, labels, settings_of
 from rl_service.storage.files import write_atomically
 
 log = logging.getLogger(__name__)
 
-X_AXES = {"env_steps": "Environment steps", "train_step": "Train steps (gradient updates)"}
+X_AXES = {"env_steps": "Simulator steps", "train_step": "Train steps (gradient updates)"}
 SMOOTHING_EPISODES = 10
+DEFAULT_MEASURES, MOST_PLOTTED = 6, 24
 _FORMATS = ("png", "svg", "pdf")
 _RETURN_KEYS = {"eval": "mean_return", "episode": "return"}
 _TRAINING_RETURN = f"training return, mean of the last {SMOOTHING_EPISODES} episodes"
+_RETURN = ""  # among the names of measures, which are NAME:STATISTIC
+
+Points = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One run's returns."""
+    """One run's returns and measures."""
 
-    settings: dict[str, Any]  # its config without the seed, nested keys joined by dots
+    settings: Settings
     steps: np.ndarray
     returns: np.ndarray
-    evaluated: bool  # otherwise the returns are those of training episodes, smoothed
+    evaluated: bool  # otherwise the values are those of training episodes, smoothed
+    measures: dict[str, Points]  # by NAME:STATISTIC
+    faults: int  # of its evaluations, whose means leave those episodes out
 
 
-def plot_runs(run_dirs: Iterable[Path], output: Path, x_axis: str = "env_steps") -> None:
-    """Writes one image, with a panel for each environment. Runs may still be training."""
-    image_format = output.suffix.lower().removeprefix(".")
+def plot_runs(
+    run_dirs: Iterable[Path],
+    output: Path,
+    x_axis: str = "env_steps",
+    measures: Sequence[str] | None = None,
+) -> None:
+    """Writes one image, with panels for each environment. Runs may still be training."""
+    image_format, output = output.suffix.lower().removeprefix("."), output.absolute()
     if image_format not in _FORMATS or output.is_dir():
         raise UsageError(f"The output must be a .png, .svg or .pdf file, not {output}.")
     curves = []
-    for run_dir in {path.resolve(): path for path in _expand(run_dirs)}.values():
+    for run_dir in find_runs(run_dirs):
         if curve := read_curve(run_dir, x_axis):
             curves.append(curve)
         else:
@@ -54,147 +67,143 @@ def plot_runs(run_dirs: Iterable[Path], output: Path, x_axis: str = "env_steps")
     if not curves:
         raise UsageError("There is nothing to plot until a run has finished an episode.")
     image = io.BytesIO()
-    draw_curves(curves, x_axis).savefig(image, format=image_format, dpi=130)
+    with drawing():
+        figure = draw_curves(curves, x_axis, _chosen(measures, curves))
+        figure.savefig(image, format=image_format, dpi=130)
     write_atomically(output, image.getvalue())
 
 
 def read_curve(run_dir: Path, x_axis: str = "env_steps") -> Curve | None:
-    """Evaluation returns if the run has any, else smoothed episode returns, else None."""
+    """From evaluations if the run has any, else from training episodes, smoothed; else None."""
     if x_axis not in X_AXES:
         raise UsageError(f"The x axis must be {' or '.join(X_AXES)}, not {x_axis!r}.")
     if not (run_dir / "config.yaml").is_file():
         raise UsageError(f"{run_dir} is not a run folder: it has no config.yaml.")
-    points = _read_returns(run_dir / "metrics.jsonl", x_axis)
-    if not any(points.values()):
+    series: dict[str, dict[str, list[tuple[float, float]]]] = {"eval": {}, "episode": {}}
+    faults = 0
+    for event, step, values, its_faults in _read_events(run_dir / "metrics.jsonl", x_axis):
+        faults += its_faults
+        for name, value in values.items():
+            series[event].setdefault(name, []).append((step, value))
+    evaluated = _RETURN in series["eval"]
+    chosen = series["eval" if evaluated else "episode"]
+    if _RETURN not in chosen:
         return None
-    steps, returns = np.array(points["eval"] or points["episode"]).T
-    if not points["eval"]:
-        returns = _trailing_mean(returns, SMOOTHING_EPISODES)
-    newest_at_its_step = np.append(steps[1:] != steps[:-1], True)
-    settings = dict(_flatten(read_yaml(run_dir / "config.yaml")))
-    settings.pop("seed", None)
-    return Curve(
-        settings, steps[newest_at_its_step], returns[newest_at_its_step], bool(points["eval"])
-    )
+    points = {name: _points(each, smooth=not evaluated) for name, each in chosen.items()}
+    settings = settings_of(read_yaml(run_dir / "config.yaml"))
+    return Curve(settings, *points.pop(_RETURN), evaluated, points, faults)
 
 
-def draw_curves(curves: Sequence[Curve], x_axis: str = "env_steps") -> Figure:
+def draw_curves(
+    curves: Sequence[Curve], x_axis: str = "env_steps", measures: Sequence[str] = ()
+) -> Figure:
+    panels: list[tuple[list[list[Curve]], str]] = []
     # Returns of different environments are not on one scale.
-    panels = _group(curves, [curve.settings.get("env") for curve in curves])
-    groups = [_group(panel, [(c.settings, c.evaluated) for c in panel]) for panel in panels]
-    heights = [4.5 + 0.22 * len(panel) for panel in groups]  # room for the legend
+    for alike in grouped(curves, [curve.settings.get("env") for curve in curves]):
+        groups = grouped(alike, [(curve.settings, curve.evaluated) for curve in alike])
+        present = [name for name in measures if any(name in curve.measures for curve in alike)]
+        panels += [(groups, name) for name in (_RETURN, *present)]
+    heights = [2.2 if name else 4.5 + 0.22 * len(groups) for groups, name in panels]
     figure = Figure(figsize=(9, sum(heights)), layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
-    for axes, panel in zip(grid.flat, groups, strict=True):
-        _draw_panel(axes, panel)
+    for axes, (groups, name) in zip(grid.flat, panels, strict=True):
+        _draw_panel(axes, groups, name)
         axes.set_xlabel(X_AXES[x_axis])
     return figure
 
 
-def _expand(patterns: Iterable[Path]) -> Iterator[Path]:
-    """The runs that each pattern matches. The shell does not expand `--run_dir=runs/*`."""
-    for pattern in patterns:
-        configs = [] if pattern.exists() else sorted(glob.glob(str(pattern / "config.yaml")))
-        yield from [Path(config).parent for config in configs] or [pattern]
+def draw_seeds(axes: Axes, runs: Sequence[Points], style: str = "-", **look: Any) -> None:
+    """The mean of some runs, and their range."""
+    # A mean over whichever runs got that far would jump when one of them ends. So it covers the
+    # steps that all have, and beyond those each run is a thin line of its own.
+    first, last = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+    steps = np.unique(np.concatenate([x for x, _ in runs]))
+    steps = steps[(first <= steps) & (steps <= last)]
+    values = np.array([np.interp(steps, *run) for run in runs])
+    marker = "o" if len(steps) <= 30 else ""
+    axes.plot(steps, values.mean(axis=0), marker + style, markersize=3, **look)
+    if len(runs) > 1:
+        low, high = values.min(axis=0), values.max(axis=0)
+        axes.fill_between(steps, low, high, color=look["color"], alpha=0.2, linewidth=0)
+    for x, y in runs:
+        if x[0] < first or x[-1] > last:
+            axes.plot(x, y, style, color=look["color"], alpha=0.5, linewidth=0.7)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _read_returns(path: Path, x_axis: str) -> dict[str, list[tuple[float, float]]]:
-    points: dict[str, list[tuple[float, float]]] = {event: [] for event in _RETURN_KEYS}
+def _chosen(asked: Sequence[str] | None, curves: Sequence[Curve]) -> list[str]:
+    known = list(dict.fromkeys(name for curve in curves for name in curve.measures))
+    names = [name.removesuffix(":sum") for name in known if name.endswith(":sum")]
+    if asked is None:
+        if len(names) > DEFAULT_MEASURES:
+            log.info("Plotting %d of %d measures. See --measures.", DEFAULT_MEASURES, len(names))
+        asked = names[:DEFAULT_MEASURES]
+    if len(asked) > MOST_PLOTTED:
+        raise UsageError(f"--measures takes at most {MOST_PLOTTED} names. Make several plots.")
+    for name in asked:
+        if name not in known and name not in names:
+            hint = suggest(name, names + known) or f" They have {', '.join(names) or 'none'}."
+            raise UsageError(f"These runs have no measure '{name}'.{hint}")
+    return [f"{name}:sum" if name in names else name for name in asked]
+
+
+def _read_events(path: Path, x_axis: str) -> Iterator[tuple[str, float, dict[str, float], int]]:
+    """The kind, step, finite values and faults of each evaluation and episode."""
     if not path.exists():
-        return points
+        return
     with path.open("rb") as lines:
         for number, line in enumerate(lines, start=1):
             if line.isspace():
                 continue
             try:
                 record = json.loads(line)
-                if (event := record["event"]) in points:
-                    step, value = float(record[x_axis]), float(record[_RETURN_KEYS[event]])
-                    if math.isfinite(value):
-                        points[event].append((step, value))
-            except (ValueError, KeyError, TypeError):
+                if (event := record["event"]) in _RETURN_KEYS:
+                    values = {_RETURN: record[_RETURN_KEYS[event]]}
+                    for name, figures in record.get("info", {}).items():
+                        values |= {f"{name}:{each}": figures[each] for each in STATISTICS}
+                    finite = {k: v for k, v in values.items() if v is not None and math.isfinite(v)}
+                    yield event, float(record[x_axis]), finite, int(record.get("faults", 0))
+            except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
                 if not line.endswith(b"\n"):  # the trainer is still writing it
                     break
                 raise DamageError(
                     f"Line {number} of {path} is not a metrics record. Leave this run out, or "
                     "plot a copy without that line."
                 ) from None
-    return points
 
 
-def _trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
-    sums = np.convolve(values, np.ones(window))[: len(values)]
-    return sums / np.minimum(np.arange(1, len(values) + 1), window)
+def _points(pairs: list[tuple[float, float]], smooth: bool) -> Points:
+    steps, values = np.array(pairs, np.float64).T
+    if smooth:
+        sums = np.convolve(values, np.ones(SMOOTHING_EPISODES))[: len(values)]
+        values = sums / np.minimum(np.arange(1, len(values) + 1), SMOOTHING_EPISODES)
+    newest_at_its_step = np.append(steps[1:] != steps[:-1], True)
+    return steps[newest_at_its_step], values[newest_at_its_step]
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _group(curves: Sequence[Curve], keys: list[Any]) -> list[list[Curve]]:
-    """By equal keys, which need not be hashable, in order of first appearance."""
-    groups: dict[int, list[Curve]] = {}
-    for curve, key in zip(curves, keys, strict=True):
-        groups.setdefault(keys.index(key), []).append(curve)
-    return list(groups.values())
-
-
-def _draw_panel(axes: Axes, groups: list[list[Curve]]) -> None:
+def _draw_panel(axes: Axes, groups: list[list[Curve]], measure: str) -> None:
     leaders = [group[0] for group in groups]
     mixed = len({leader.evaluated for leader in leaders}) > 1
     colours = colormaps["tab10" if len(groups) <= 10 else "tab20"]
-    for index, (group, label) in enumerate(zip(groups, _labels(leaders), strict=True)):
+    names = labels([leader.settings for leader in leaders])
+    for index, (group, label) in enumerate(zip(groups, names, strict=True)):
         notes = [f"{len(group)} seeds: mean and range"] if len(group) > 1 else []
-        dashed = mixed and not group[0].evaluated
-        if dashed:
+        if dashed := mixed and not group[0].evaluated:
             notes.append(_TRAINING_RETURN)
+        if faults := sum(curve.faults for curve in group):
+            notes.append(f"without the episodes that ended in a fault: {faults:,}")
         label = textwrap.fill(f"{label} ({'; '.join(notes)})" if notes else label, width=110)
-        _draw_group(axes, group, label, colours(index % colours.N), "--" if dashed else "-")
-
+        runs = [c.measures.get(measure) if measure else (c.steps, c.returns) for c in group]
+        if present := list(filter(None, runs)):
+            colour = colours(index % colours.N)
+            draw_seeds(axes, present, "--" if dashed else "-", color=colour, label=label)
+    axes.grid(alpha=0.3)
+    if measure:
+        name, _, statistic = measure.rpartition(":")
+        axes.set_title(f"{name:.80} ({statistic} in an episode)", fontsize=10, loc="left")
+        return
     evaluated = any(leader.evaluated for leader in leaders)
     axes.set_ylabel("Mean evaluation return" if evaluated else _TRAINING_RETURN.capitalize())
-    axes.set_title(f"Learning on {leaders[0].settings.get('env')}", parse_math=False)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
-    legend = axes.legend(loc="upper left", bbox_to_anchor=(0, -0.13), frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _labels(curves: Sequence[Curve]) -> list[str]:
-    """For each curve, the settings in which it differs from any other."""
-    differing = [
-        key
-        for key in dict.fromkeys(key for curve in curves for key in curve.settings)
-        if any(curve.settings.get(key) != curves[0].settings.get(key) for curve in curves)
-    ]
-    return [
-        ", ".join(f"{key}={_shown(curve.settings.get(key))}" for key in differing or ["agent"])
-        for curve in curves
-    ]
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else str(value)
-
-
-def _draw_group(axes: Axes, group: list[Curve], label: str, colour: Any, style: str) -> None:
-    # A mean over whichever runs got that far would jump when one of them ends. So it covers the
-    # steps that all have, and beyond those each run is a thin line of its own.
-    first, last = max(c.steps[0] for c in group), min(c.steps[-1] for c in group)
-    steps = np.unique(np.concatenate([curve.steps for curve in group]))
-    steps = steps[(first <= steps) & (steps <= last)]
-    returns = np.array([np.interp(steps, curve.steps, curve.returns) for curve in group])
-    marker = "o" if len(steps) <= 30 else ""
-    axes.plot(steps, returns.mean(axis=0), marker + style, color=colour, markersize=3, label=label)
-    if len(group) > 1:
-        low, high = returns.min(axis=0), returns.max(axis=0)
-        axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
-    for curve in group:
-        if curve.steps[0] < first or curve.steps[-1] > last:
-            axes.plot(curve.steps, curve.returns, style, color=colour, alpha=0.5, linewidth=0.7)
+    axes.set_title(f"Learning on {leaders[0].settings.get('env')}")
+    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.13), frameon=False, fontsize=9)

@@ -1,30 +1,29 @@
 """`ExperimentEvaluator`: a policy and a baseline, on the same seeded episodes."""
 
 import contextlib
+import dataclasses
 import json
 import logging
-import operator
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from rl_service.collection.env_group import EnvGroup
-from rl_service.collection.observers import Audience, Observer
-from rl_service.collection.worker import Placement, checked_placement
+from rl_service.collection.observers import Observer
+from rl_service.collection.worker import Placement
+from rl_service.config.options import fields_of
+from rl_service.config.simulator import GivenSimulator
 from rl_service.errors import UsageError
-from rl_service.evaluation.output import RESULTS, TRAJECTORIES, staged_output
+from rl_service.evaluation.bench import DEFAULT_EPISODES, Bench, Sitting, check_counts, choose_seed
+from rl_service.evaluation.output import REPORT, RESULTS, TRAJECTORIES, VIDEOS, OutputFolder
 from rl_service.evaluation.results import Evaluation, Scores
-from rl_service.evaluation.rollouts import run_episodes
-from rl_service.evaluation.tally import Tally, WholeEpisodeRecorder
-from rl_service.policies.loading import PolicyLike, PolicySource, choose_env, resolve_policy
-from rl_service.progress import Progress
+from rl_service.evaluation.rules import Rules
+from rl_service.evaluation.video import FILM, require_encoder
+from rl_service.policies.loading import PolicyLike, PolicySource, resolve_policy
 from rl_service.signals import handling_signals, raise_stopped
 
 log = logging.getLogger(__name__)
-
-DEFAULT_EPISODES = 20
-DEFAULT_SEED = 1_000_000  # far from the seeds that people give their runs
 
 
 class ExperimentEvaluator:
@@ -35,8 +34,9 @@ class ExperimentEvaluator:
         print(result.difference.ci95)
 
     A policy is "random", a schedule's file, a run, a folder of TF-Agents SavedModel policies, or a
-    function from an observation to an action. A run brings its own `env` and `env_kwargs`, and may
-    be training: its weights are read once, here. A SavedModel is code, so it must be trusted.
+    function from an observation to an action, also as "module:callable". A run brings its own
+    simulator for the options left at None, and may be training: its weights are read once, here.
+    A SavedModel is code, so it must be trusted.
     """
 
     def __init__(
@@ -46,20 +46,34 @@ class ExperimentEvaluator:
         *,
         env: str | None = None,
         env_kwargs: dict[str, Any] | None = None,
+        env_python: str | os.PathLike[str] | None = None,
+        max_episode_steps: int | None = None,
+        ends_are_time_limits: bool | None = None,
+        env_discount: bool | None = None,
+        max_env_faults: int | None = None,
+        fault_reward: float | None = None,
         num_envs: int = Placement.num_envs,
         worker_type: str = Placement.worker_type,
         ray_address: str | None = Placement.ray_address,
         env_timeout: float = Placement.env_timeout,
     ) -> None:
-        self._placement = checked_placement(
-            Placement(num_envs, worker_type, ray_address, env_timeout)
+        given = GivenSimulator(
+            env=env,
+            env_python=None if env_python is None else os.fspath(env_python),
+            max_episode_steps=max_episode_steps,
+            ends_are_time_limits=ends_are_time_limits,
+            env_discount=env_discount,
+            max_env_faults=max_env_faults,
+            fault_reward=fault_reward,
+            worker_type=worker_type,
+            ray_address=ray_address,
+            env_timeout=env_timeout,
+            env_kwargs=env_kwargs,
         )
         self._source = resolve_policy(policy, checkpoint)
-        run = self._source.run
-        if not (spec := choose_env(run.env if run else None, env, env_kwargs)):
-            raise UsageError(f"{self._source.name} does not name its environment. Add --env.")
-        self._spec = spec
-        self._envs: EnvGroup | None = None
+        self._rules = Rules.choose(self._source, given, num_envs)
+        self._run = _folder_of(self._source)
+        self._bench: Bench | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -68,9 +82,9 @@ class ExperimentEvaluator:
         self.close()
 
     def close(self) -> None:
-        envs, self._envs = self._envs, None
-        if envs is not None:
-            envs.close()
+        bench, self._bench = self._bench, None
+        if bench is not None:
+            bench.close()
 
     def evaluate(
         self,
@@ -82,89 +96,112 @@ class ExperimentEvaluator:
         output_dir: str | os.PathLike[str] | None = None,
         max_episode_steps: int | None = None,
         observers: Iterable[Observer] = (),
+        reuse_baseline: bool = False,
+        video: bool = False,
     ) -> Evaluation:
         """A run's own `seed` gives its trainer's evaluation episodes; the default, unseen ones.
 
-        `observers` watch the policy's episodes. SIGINT and SIGTERM raise a `KeyboardInterrupt`.
+        `observers` watch the policy's episodes. SIGINT and SIGTERM raise a `KeyboardInterrupt`;
+        with an `output_dir`, the same call then carries on after the episodes that had finished.
         """
-        _require_at_least(1, episodes=episodes, max_episode_steps=max_episode_steps)
-        _require_at_least(0, seed=seed)
+        check_counts(episodes, seed)
+        output = None if output_dir is None else OutputFolder(output_dir)
+        _check_wishes(output, baseline, reuse_baseline, video)
+        limit = GivenSimulator(max_episode_steps=max_episode_steps).max_episode_steps
+        spec = self._rules.spec.with_options({"max_episode_steps": limit})
+        rules = dataclasses.replace(self._rules, spec=spec.rendering() if video else spec)
+
         with handling_signals(raise_stopped), contextlib.ExitStack() as stack:
-            sources = {"policy": self._source}
-            if baseline is not None:
-                sources["baseline"] = resolve_policy(baseline, baseline_checkpoint)
-            seed = _choose_seed(seed, sources.values())
-            folder = None
-            if output_dir is not None:
-                folder = stack.enter_context(staged_output(Path(output_dir).expanduser()))
+            sources, runs = {"policy": self._source}, {"policy": self._run}
+            if baseline is not None:  # it goes first, so that a broken one costs nothing
+                other = resolve_policy(baseline, baseline_checkpoint)
+                sources, runs["baseline"] = {"baseline": other, **sources}, _folder_of(other)
+            seed = choose_seed(seed, sources.values())
+            if output:
+                stack.enter_context(output.claimed())
             stack.callback(self.close)
-            envs = self._open_envs(episodes)
-            policies = {role: source.bind(envs.spaces) for role, source in sources.items()}
+            self._bench = bench = Bench(rules, episodes, seed)
+            sittings = {role: _seat(role, each, bench, output) for role, each in sources.items()}
+            if output and reuse_baseline:
+                _bring_back(sittings["baseline"], output)
 
-            scores: dict[str, Scores] = {}
-            for role, source in sources.items():
-                if scores:  # new environments, since some carry state from one episode to the next
-                    envs, observers = self._open_envs(episodes), ()
-                with _watching(role, envs, episodes, folder) as (tally, recorders):
-                    audience = Audience(envs.spaces, [tally, *recorders], observers)
-                    run_episodes(
-                        envs, policies[role], seed, episodes, audience, max_steps=max_episode_steps
-                    )
-                scores[role] = Scores(
-                    policy=source.name, train_step=source.train_step, traces=tally.traces
-                )
-                audience.metrics({"event": "eval", **scores[role].to_json()})
-
-            result = Evaluation(
-                **vars(scores["policy"]), env=self._spec, seed=seed, baseline=scores.get("baseline")
-            )
-            if not result.same_starts:
-                log.warning(
-                    "The environment gave policy and baseline different first observations for "
-                    "one seed, so the interval is wider than need be. Have reset() use its seed."
-                )
-            if folder:
-                _write_results(result, envs, folder)
+            scores = {
+                role: bench.score(sitting, observers if role == "policy" else ())
+                for role, sitting in sittings.items()
+            }
+            ours = {name: getattr(scores["policy"], name) for name in fields_of(Scores)}
+            result = Evaluation(**ours, env=spec, seed=seed, baseline=scores.get("baseline"))
+            _warn_of_unused_seed(result)
+            if output:
+                _publish(result, bench, sittings, runs, output)
             return result
 
-    def _open_envs(self, episodes: int) -> EnvGroup:
-        self.close()
-        count = min(self._placement.num_envs, episodes)
-        self._envs = EnvGroup(self._spec, checked_placement(self._placement, num_envs=count))
-        return self._envs
+
+def _check_wishes(
+    output: OutputFolder | None, baseline: PolicyLike | None, reuse_baseline: bool, video: bool
+) -> None:
+    for name, is_wanted in (("reuse_baseline", reuse_baseline), ("video", video)):
+        if is_wanted and not output:
+            raise UsageError(f"--{name} needs a folder. Add --output_dir.")
+    if reuse_baseline and baseline is None:
+        raise UsageError("--reuse_baseline needs to know which. Add --baseline.")
+    if video:
+        require_encoder()
 
 
-@contextlib.contextmanager
-def _watching(
-    role: str, envs: EnvGroup, episodes: int, folder: Path | None
-) -> Iterator[tuple[Tally, list[Observer]]]:
-    """Our own observers for one side: its tally, and a recorder if there is a folder."""
-    with Progress(f"Evaluating the {role}", episodes, "episodes") as progress:
-        tally = Tally(envs.spaces, progress)
-        if folder:
-            with contextlib.closing(WholeEpisodeRecorder(folder / TRAJECTORIES[role])) as recorder:
-                yield tally, [recorder]
-        else:
-            yield tally, []
+def _folder_of(source: PolicySource) -> Path | None:
+    return source.run.path.absolute() if source.run else None
 
 
-def _choose_seed(seed: int | None, sources: Iterable[PolicySource]) -> int:
-    seen = {source.run.seed: source.name for source in sources if source.run}
-    if seed is None:
-        return min(set(range(DEFAULT_SEED, DEFAULT_SEED + len(seen) + 1)) - seen.keys())
-    if seed in seen:
-        log.info("Seed %d gives the episodes on which %s chose its best policy.", seed, seen[seed])
-    return operator.index(seed)
+def _seat(role: str, source: PolicySource, bench: Bench, output: OutputFolder | None) -> Sitting:
+    bench.check(source)
+    kept = bench.kept(output.work / role, source, f"the {role}") if output else None
+    return Sitting(source, f"the {role}", kept, range(bench.episodes), role == "baseline")
 
 
-def _require_at_least(minimum: int, **values: Any) -> None:
-    for name, value in values.items():
-        if value is not None and not (hasattr(value, "__index__") and value >= minimum):
-            raise UsageError(f"{name} is {value!r}, but must be a whole number, {minimum} or more.")
+def _bring_back(baseline: Sitting, output: OutputFolder) -> None:
+    assert baseline.kept
+    if not output.bring_back_baseline(baseline.kept.folder):
+        log.info(
+            "%s has no episodes that are known to be of this baseline, environment, settings and "
+            "seed, so the baseline runs.",
+            output.path,
+        )
 
 
-def _write_results(result: Evaluation, envs: EnvGroup, folder: Path) -> None:
-    from rl_service.evaluation.plots import write_plots  # Matplotlib takes half a second to import
+def _warn_of_unused_seed(result: Evaluation) -> None:
+    if result.has_one_scenario:
+        log.warning("All episodes were identical, so there is no confidence interval.")
+    if not result.same_starts:
+        log.warning(
+            "The environment gave policy and baseline different first observations for one seed, "
+            "so the interval is wider than need be. Have reset() use its seed."
+        )
 
-    (folder / RESULTS).write_text(json.dumps(result.to_json(), indent=2, allow_nan=False) + "\n")
-    write_plots(result, envs.spaces.action, envs.traits.action_names, folder)
+
+def _publish(
+    result: Evaluation,
+    bench: Bench,
+    sittings: Mapping[str, Sitting],
+    runs: Mapping[str, Path | None],
+    output: OutputFolder,
+) -> None:
+    # Matplotlib takes half a second to import.
+    from rl_service.evaluation.evaluation_report import write_evaluation_report
+    from rl_service.evaluation.plots import write_plots
+
+    excerpts = {role: bench.first_episode(sittings[role.lower()]) for role in result.sides}
+    firsts = {role: excerpt for role, excerpt in excerpts.items() if excerpt}
+    with output.publishing() as folder:
+        for role, sitting in sittings.items():
+            assert sitting.kept and sitting.recording
+            sitting.recording.join(range(bench.episodes), folder / TRAJECTORIES[role])
+            if (sitting.kept.folder / FILM).exists():
+                shutil.copyfile(sitting.kept.folder / FILM, folder / VIDEOS[role])
+        document = json.dumps(result.to_json(), indent=2, allow_nan=False)
+        (folder / RESULTS).write_text(document + "\n")
+        write_plots(result, firsts, folder)
+        folders = {role.capitalize(): path for role, path in runs.items() if path}
+        write_evaluation_report(folder / REPORT, result, bench.rules, folders, firsts)
+    kept = sittings["baseline"].kept if "baseline" in sittings else None
+    output.finish(kept.folder if kept else None)

@@ -1,51 +1,97 @@
-"""An evaluation's folder: filled out of sight, and published only when all of it is there."""
+"""An evaluation's folder: work kept out of sight, and results published once all are there."""
 
 import contextlib
 import json
 import logging
 import os
-import tempfile
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from rl_service.errors import UsageError
 from rl_service.storage import files
+from rl_service.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-RESULTS = "results.json"
+RESULTS, COMPARISON, REPORT = "results.json", "comparison.json", "report.html"
 TRAJECTORIES = {"policy": "policy_episodes.msgpack", "baseline": "baseline_episodes.msgpack"}
+VIDEOS = {"policy": "policy.mp4", "baseline": "baseline.mp4"}
 
 
-@contextlib.contextmanager
-def staged_output(folder: Path) -> Iterator[Path]:
-    """Yields a place whose files then move into `folder`, over those of an earlier evaluation."""
-    _require_no_foreign_results(folder)
-    # On the output's own disk, so that moving is renaming; and a refusal leaves no folder behind.
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        staging = tempfile.TemporaryDirectory(prefix=".evaluating-", dir=nearest)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write in {nearest}: {error.strerror}. Use another --output_dir."
-        ) from None
-    with staging as temporary:
-        yield Path(temporary)
-        files.make_folder(folder)
-        written = sorted(Path(temporary).iterdir(), key=lambda path: path.name == RESULTS)
+class OutputFolder:
+    """`work` holds the episodes of an unfinished evaluation, in a folder for each role."""
+
+    def __init__(self, path: str | os.PathLike[str], results: str = RESULTS) -> None:
+        self.path = Path(path).expanduser().absolute()  # now, since a simulator may call chdir
+        self.work = self.path / ".unfinished"
+        self._baseline = self.path / ".baseline"  # the finished episodes of the last baseline
+        self._results = results
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Admits one writer. If that finishes no episode, it leaves no folder behind."""
+        self._require_no_foreign_results()
+        new = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        try:
+            with RunFolder(self.work).locked():
+                try:
+                    yield
+                finally:
+                    if not any(self.work.glob("*/*/[0-9]*.json")):
+                        shutil.rmtree(self.work, ignore_errors=True)
+        except UsageError as error:
+            if str(self.work) not in str(error):
+                raise
+            raise UsageError(str(error).replace(str(self.work), str(self.path))) from None
+        finally:
+            with contextlib.suppress(OSError):  # which is to say, unless they hold something
+                for path in new:
+                    path.rmdir()
+
+    def bring_back_baseline(self, folder: Path) -> bool:
+        """Copies in the last evaluation's baseline episodes, if they belong in that folder."""
+        earlier = sorted(
+            (self._baseline / folder.name).glob("*"), key=lambda p: p.suffix == ".json"
+        )
+        for path in earlier:  # the figures last, since they vouch for the rest
+            with files.staged(folder / path.name) as copy:
+                shutil.copyfile(path, copy)
+        return bool(earlier)
+
+    @contextlib.contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """Yields a place whose files then move in, over those of an earlier evaluation."""
+        staging = self.work / "results"
+        files.discard(staging)
+        files.make_folder(staging)
+        yield staging
+        written = sorted(staging.iterdir(), key=lambda path: path.name == self._results)
         for path in written:
             files.sync(path)
-            os.replace(path, folder / path.name)
-        files.sync(folder)
-    stale = folder / TRAJECTORIES["baseline"]
-    if stale.exists() and stale.name not in [path.name for path in written]:
-        log.warning("%s is from an earlier evaluation.", stale)
+            os.replace(path, self.path / path.name)
+        files.sync(self.path)
+        for name in {*TRAJECTORIES.values(), *VIDEOS.values()} - {path.name for path in written}:
+            if (self.path / name).exists():
+                log.warning("%s is from an earlier evaluation.", self.path / name)
 
+    def finish(self, baseline: Path | None = None) -> None:
+        """Drops the work, so that the next evaluation starts afresh; but sets a baseline's by."""
+        if baseline:
+            files.discard(self._baseline)
+            files.make_folder(self._baseline)
+            baseline.rename(self._baseline / baseline.name)
+        for path in self.work.iterdir():
+            if path.is_dir():
+                files.discard(path)
 
-def _require_no_foreign_results(folder: Path) -> None:
-    if not (folder / RESULTS).exists():
-        return
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        if json.loads((folder / RESULTS).read_bytes()).keys() >= {"format_version", "returns"}:
+    def _require_no_foreign_results(self) -> None:
+        path = self.path / self._results
+        if not path.exists():
             return
-    raise UsageError(f"{folder / RESULTS} was not written by evaluate. Use another --output_dir.")
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            keys = json.loads(path.read_bytes()).keys()
+            if "format_version" in keys and keys & {"returns", "groups"}:
+                return
+        command = "evaluate" if self._results == RESULTS else "compare"
+        raise UsageError(f"{path} was not written by {command}. Use another --output_dir.")

@@ -1,19 +1,24 @@
 """Running a policy for whole, seeded episodes."""
 
 import collections
+import logging
 from collections.abc import Callable
-from typing import NamedTuple
 
 from rl_service.collection.env_group import MOST_RETRIES, EnvGroup
 from rl_service.collection.observers import Audience
+from rl_service.envs.host import EnvFault
 from rl_service.errors import RunError
+from rl_service.evaluation.kept import KeptEpisodes
+from rl_service.evaluation.measures import InfoMeasures
+from rl_service.evaluation.traces import Trace, Tracer
 from rl_service.policies.base import Policy
 from rl_service.seeds import episode_seed
 
+log = logging.getLogger(__name__)
 
-class Score(NamedTuple):
-    total_reward: float
-    length: int
+MOST_EPISODES = 100_000
+LONGEST_EPISODE = 200_000  # simulator steps, where neither simulator nor user declares a limit
+_CUT_OFF = "Evaluation episode %d is cut off at %s simulator steps. Set --max_episode_steps."
 
 
 def run_episodes(
@@ -23,41 +28,69 @@ def run_episodes(
     count: int,
     audience: Audience | None = None,
     after_step: Callable[[], None] = lambda: None,
-    max_steps: int | None = None,
-) -> list[Score]:
+    *,
+    max_faults: int = 0,
+    measures: InfoMeasures | None = None,
+    kept: KeptEpisodes | None = None,
+) -> list[Trace]:
     """Episode i depends on `seed` and i alone, not on the policy or on the number of workers.
 
-    An episode lost with its worker is run again from its start; the audience sees it interrupted.
-    One that reaches `max_steps` ends there, as truncated.
+    An episode lost with its worker is run again from its start, and one that meets a fault ends
+    there; the audience sees both interrupted. Those in `kept` are not run, and the rest join it.
     """
-    audience = audience or Audience(envs.spaces)
-    waiting = collections.deque(range(count))
-    scores: dict[int, Score] = {}
+    audience, measures = audience or Audience(envs.spaces), measures or InfoMeasures()
+    longest = None if envs.traits.max_episode_steps else LONGEST_EPISODE
+    traces = kept.reuse(count) if kept else {}
+    waiting = collections.deque(number for number in range(count) if number not in traces)
+    tracers: dict[int, Tracer] = {}  # by worker
     losses: collections.Counter[int] = collections.Counter()
+
+    def finish(number: int, trace: Trace) -> None:
+        traces[number] = trace
+        if kept:
+            kept.keep(number, trace)
+
+    def survive(fault: EnvFault) -> str:
+        after_step()  # a signal that stops us may be what ended the simulator
+        faults = 1 + sum(bool(trace.fault) for trace in traces.values())
+        if faults > max_faults:
+            raise RunError(
+                f"{fault.with_action()} To count it and go on, set --max_env_faults above {max_faults}."
+            ) from fault
+        log.warning("In an evaluation: %s", fault.with_action())
+        audience.fault(fault, faults)
+        return fault.reason
+
     envs.episodes.clear()
-    while len(scores) < count:
+    while len(traces) < count:
         idle = [index for index in range(len(envs)) if index not in envs.episodes][: len(waiting)]
-        if starts := {index: waiting.popleft() for index in idle}:
-            envs.begin({i: (n, episode_seed(seed, "evaluation", n)) for i, n in starts.items()})
+        if numbers := {index: waiting.popleft() for index in idle}:
+            starts = {i: (n, episode_seed(seed, "evaluation", n)) for i, n in numbers.items()}
+            for fault in envs.try_to_begin(starts).values():
+                finish(fault.episode, Trace(fault.seed, fault=survive(fault)))
+            for index in starts.keys() & envs.episodes.keys():
+                tracers[index] = Tracer(envs.episodes[index], measures)
         moments = {index: episode.moment for index, episode in sorted(envs.episodes.items())}
         actions = {index: policy.act(moment) for index, moment in moments.items()}
         for index, outcome in envs.step(actions).items():
-            if isinstance(outcome, RunError):
-                raise outcome
-            if outcome:
-                if envs.episodes[index].length == max_steps and not outcome.terminated:
+            episode, reason = envs.episodes[index], None
+            if isinstance(outcome, EnvFault):
+                reason, outcome = survive(outcome), None
+            elif outcome:
+                if episode.length == longest and not (outcome.terminated or outcome.truncated):
+                    log.warning(_CUT_OFF, episode.id, f"{longest:,}")
                     outcome = outcome._replace(truncated=True)
+                tracers[index].step(outcome)
                 audience.step(moments[index], actions[index], outcome)
                 if not (outcome.terminated or outcome.truncated):
                     continue
-            episode = envs.episodes.pop(index)
-            audience.episode(episode, outcome)
-            if outcome:
-                scores[episode.id] = Score(episode.total_reward, episode.length)
+            audience.episode(envs.episodes.pop(index), outcome)
+            if outcome or reason:
+                finish(episode.id, tracers[index].finish(reason))
             elif losses[episode.id] < MOST_RETRIES:
                 losses[episode.id] += 1
                 waiting.appendleft(episode.id)
             else:
                 raise RunError(f"Evaluation episode {episode.id} keeps losing its worker.")
         after_step()
-    return [scores[number] for number in range(count)]
+    return [traces[number] for number in range(count)]

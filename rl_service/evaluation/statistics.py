@@ -1,11 +1,12 @@
 """Summaries of episodes, and an interval for the difference between two policies."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+import numpy.typing as npt
 
 from rl_service.seeds import derive_seed
 
@@ -14,13 +15,15 @@ from rl_service.seeds import derive_seed
 FEWEST_FOR_A_VERDICT = 6
 _RESAMPLES = 10_000
 
+Interval = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Difference:
     """Policy minus baseline, episode by episode."""
 
     mean: float
-    ci95: tuple[float, float] | None  # None for a single episode
+    ci95: Interval | None  # None for a single episode, or for copies of one
 
     @property
     def sign(self) -> int:
@@ -29,22 +32,32 @@ class Difference:
 
 
 def paired_difference(policy: Sequence[float], baseline: Sequence[float]) -> Difference:
-    """A percentile bootstrap over the pairs. The same values always give the same interval."""
     differences = np.subtract(policy, baseline, dtype=np.float64)
-    count = len(differences)
-    if count < 2:
-        return Difference(float(differences.mean()), None)
-    generator = np.random.default_rng(derive_seed(0, "bootstrap"))
-    blocks = 1 + count // 100  # bounds the memory
-    means = np.concatenate(
-        [
-            generator.choice(differences, (math.ceil(_RESAMPLES / blocks), count)).mean(axis=1)
-            for _ in range(blocks)
-        ]
-    )
+    return Difference(float(differences.mean()), interval_of_mean(differences))
+
+
+def interval_of_mean(values: npt.ArrayLike) -> Interval | None:
+    """A percentile bootstrap. The same values always give the same interval."""
+    sample = np.asarray(values, np.float64)
+    if len(sample) < 2:
+        return None
+    means = [sample[picks].mean(axis=1) for picks in resamples(len(sample), "bootstrap")]
+    return percentile_interval(np.concatenate(means), len(sample))
+
+
+def resamples(count: int, purpose: str, blocks: int | None = None) -> Iterator[np.ndarray]:
+    """Rows of `count` indices drawn with replacement, in blocks that bound the memory."""
+    generator = np.random.default_rng(derive_seed(0, purpose))
+    blocks = blocks or 1 + count // 100
+    for _ in range(blocks):
+        yield generator.integers(count, size=(math.ceil(_RESAMPLES / blocks), count))
+
+
+def percentile_interval(estimates: np.ndarray, count: int) -> Interval:
+    """The 95% interval from bootstrap estimates, each made of `count` values."""
     tail = _expanded_tail(count)
-    low, high = np.quantile(means, [tail, 1 - tail]).tolist()
-    return Difference(float(differences.mean()), (low, high))
+    low, high = np.quantile(estimates, [tail, 1 - tail]).tolist()
+    return low, high
 
 
 def spread(values: Sequence[float]) -> float | None:

@@ -12,7 +12,7 @@ from rl_service.evaluation.curves import draw_curves, plot_runs, read_curve
 
 @pytest.fixture
 def make_run(tmp_path):
-    def make_run(name, evals=(), episodes=(), tail="", **config):
+    def make_run(name, evals=(), episodes=(), tail="", info=None, **config):
         run = tmp_path / name
         run.mkdir()
         config = {"agent": "sac", "env": "Pendulum-v1", "seed": 0, **config}
@@ -21,6 +21,7 @@ def make_run(tmp_path):
         for event, key, values in (("eval", "mean_return", evals), ("episode", "return", episodes)):
             records += [
                 {"event": event, "train_step": 10 * n, "env_steps": 100 * n, key: value}
+                | ({"info": {info: {"sum": 4 * n, "mean": n, "last": -n}}} if info else {})
                 for n, value in enumerate(values, start=1)
             ]
         (run / "metrics.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in records) + tail)
@@ -116,3 +117,27 @@ def test_the_command_expands_patterns_and_counts_each_run_once(make_run, tmp_pat
     assert run_command(["plot", *flags, "--x_axis=train_step"]) == 0
     assert "(2 seeds" in image.read_text()
     assert "Train steps" in image.read_text()
+
+
+def test_an_option_that_an_older_release_lacked_does_not_split_a_group(make_run):
+    old = make_run("old", [1], intra_op_threads=1)
+    new = make_run("new", [3], seed=1, intra_op_threads=4, max_env_faults=0, env_discount=True)
+    assert legend(panels(old, new)[0]) == ["agent=sac (2 seeds: mean and range)"]
+
+
+def test_measures_get_panels_of_their_own(make_run, tmp_path):
+    runs = [make_run("a", [1, 2], info="$cost^$"), make_run("b", [1, 2], gamma=0.5)]
+    _, axes = draw_curves(list(map(read_curve, runs)), measures=["$cost^$:last"]).axes
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[100, -1], [200, -2]]]
+    image = tmp_path / "curves.svg"
+    plot_runs(runs, image)
+    assert "$cost^$ (sum in an episode)" in image.read_text()
+    with pytest.raises(UsageError, match=r"no measure 'cost'\. Did you mean"):
+        plot_runs(runs, image, measures=["cost"])
+
+
+def test_faults_are_named_and_an_evaluation_of_nothing_else_is_skipped(make_run):
+    line = '{"event": "eval", "env_steps": 300, "mean_return": null, "faults": 3}\n'
+    (axes,) = panels(make_run("a", [1, 2], tail=line))
+    assert axes.lines[0].get_ydata().tolist() == [1, 2]
+    assert "ended in a fault: 3" in legend(axes)[0]

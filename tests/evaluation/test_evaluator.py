@@ -13,7 +13,7 @@ from rl_service import ExperimentEvaluator, load_policy, train
 from rl_service.cli.main import run_command
 from rl_service.episodes.files import read_episodes
 from rl_service.errors import DamageError, RunError, UsageError
-from rl_service.evaluation import evaluator
+from rl_service.evaluation import bench, rollouts
 from rl_service.training.inspection import inspect_run
 
 PLOTS = {"actions.png", "rewards.png", "cumulative_reward.png", "returns.png"}
@@ -59,7 +59,7 @@ def test_a_step_that_is_gone_lists_what_there_is(run):
 def test_the_default_seed_gives_unseen_episodes_whatever_the_runs_seed(run, monkeypatch):
     seen = evaluate(run, episodes=3, seed=kit.RUN_SEED).to_json()["episode_seeds"]
     assert not set(seen) & set(evaluate(run).to_json()["episode_seeds"])
-    monkeypatch.setattr(evaluator, "DEFAULT_SEED", kit.RUN_SEED)
+    monkeypatch.setattr(bench, "DEFAULT_SEED", kit.RUN_SEED)
     assert not set(seen) & set(evaluate(run).to_json()["episode_seeds"])
 
 
@@ -83,8 +83,8 @@ def test_policy_and_baseline_meet_the_same_episodes_and_keep_their_own_files(tmp
     assert result.verdict == "better" and result.same_starts
     assert np.std(result.returns) > 10
 
-    files = {"results.json", "policy_episodes.msgpack", "baseline_episodes.msgpack"}
-    assert {path.name for path in out.iterdir()} == files | PLOTS
+    files = {"results.json", "report.html", "policy_episodes.msgpack", "baseline_episodes.msgpack"}
+    assert {path.name for path in out.iterdir()} == files | PLOTS | {".baseline"}
     assert [path.name for path in tmp_path.iterdir()] == ["new"]
     saved = json.loads((out / "results.json").read_text())
     assert saved == json.loads(json.dumps(result.to_json()))
@@ -98,6 +98,8 @@ def test_policy_and_baseline_meet_the_same_episodes_and_keep_their_own_files(tmp
         stated = [figures[f"{name}_return"] for name in ("mean", "std", "min", "max")]
         assert stated == pytest.approx(expected)
         assert figures["mean_info_totals"] == {"kwh": 10, "zone.cold": 4}
+        assert figures["info"]["kwh"] == {"sum": 10, "mean": 2.5, "last": 2.5}
+        assert figures["info"]["on"] == {"sum": 4, "mean": 1, "last": 1}
         assert figures["mean_length"] == 4
     assert all(matplotlib.image.imread(out / name).std() > 0.05 for name in PLOTS)
 
@@ -142,11 +144,19 @@ def test_endless_episodes_can_be_cut_off():
     assert set(result.lengths) == {9}
 
 
+def test_an_evaluation_is_never_endless(monkeypatch, said):
+    monkeypatch.setattr(rollouts, "LONGEST_EPISODE", 12)
+    endless = {"env": kit.DIAL, "env_kwargs": {"length": 0}, "episodes": 2}
+    assert evaluate("random", **endless).lengths == [12, 12]
+    assert "--max_episode_steps" in said.text
+    assert evaluate("random", **endless, max_episode_steps=15).lengths == [15, 15]
+
+
 def test_the_building_is_plotted_with_its_action_names_and_its_clock(tmp_path, monkeypatch):
     options = {"env": "rl_service/Building-v0", "env_kwargs": {"days": 1}, "episodes": 1}
     figures = {}
     monkeypatch.setattr(
-        Figure, "savefig", lambda self, path, dpi: figures.update({path.stem: self})
+        Figure, "savefig", lambda self, to, **_: figures.update({getattr(to, "stem", ""): self})
     )
     result = evaluate("building_schedule", baseline="random", output_dir=tmp_path, **options)
     water, air = figures["actions"].axes
@@ -200,7 +210,7 @@ def test_an_evaluation_cut_short_leaves_the_earlier_one_whole(tmp_path, monkeypa
     monkeypatch.setenv("DIAL_CUE", f"6:{event}")
     flags = "--policy=random", f"--env={kit.DIAL}", f"--output_dir={tmp_path}"
     assert run_command(["evaluate", *flags]) == status
-    assert kit.contents(tmp_path) == before
+    assert {k: v for k, v in kit.contents(tmp_path).items() if k[0] != "."} == before
 
 
 def test_an_action_that_is_not_finite_stops_the_evaluation():
@@ -221,6 +231,12 @@ def test_an_action_that_is_not_finite_stops_the_evaluation():
         ("--run_dir=RUN --checkpoint=bets", "Did you mean 'best'"),
         ("--run_dir=RUN --env=Pendulum-v1", "was trained on the observation space"),
         ("--run_dir=RUN --episodes=0", "at least 1"),
+        ("--run_dir=RUN --episodes=1e12", "at most 100"),
+        ("--run_dir=RUN --reuse_baseline", "Add --baseline"),
+        ("--run_dir=RUN --fault_reward=-1", "Add --max_env_faults"),
+        ("--run_dir=RUN --video", "does not render"),
+        ("--run_dir=RUN --baseline=verdict_kit:absent", "has no 'absent'"),
+        ("--run_dir=RUN --baseline=verdict_kit:broken", "The baseline cannot act"),
         ("--run_dir=RUN --baseline=building_schedule", "outside the environment's range"),
         ("--run_dir=RUN --baseline=clockless.yaml", "takes its clock"),
         ("--run_dir=RUN --worker_type=ray", "Add --ray_address"),

@@ -1,0 +1,174 @@
+"""The seeded episodes on which policies are scored, one after another."""
+
+import contextlib
+import dataclasses
+import logging
+import operator
+import uuid
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.observers import Audience, EpisodeEvent, Observer
+from rl_service.errors import RunError, UsageError
+from rl_service.evaluation.excerpt import Excerpt
+from rl_service.evaluation.kept import KeptEpisodes
+from rl_service.evaluation.measures import InfoMeasures
+from rl_service.evaluation.recording import Recording
+from rl_service.evaluation.results import Scores
+from rl_service.evaluation.rollouts import MOST_EPISODES, run_episodes
+from rl_service.evaluation.rules import Rules
+from rl_service.evaluation.video import Camera
+from rl_service.policies.base import Moment, Policy
+from rl_service.policies.loading import PolicySource
+from rl_service.progress import Progress
+
+log = logging.getLogger(__name__)
+
+DEFAULT_EPISODES = 20
+DEFAULT_SEED = 1_000_000  # far from the seeds that people give their runs
+
+
+@dataclasses.dataclass(frozen=True)
+class Sitting:
+    """One policy's turn. Without `kept`, nothing is written."""
+
+    source: PolicySource
+    name: str  # as the log calls it
+    kept: KeptEpisodes | None = None
+    recorded: Container[int] = ()  # the episodes of which every step is kept
+    is_baseline: bool = False
+
+    @property
+    def recording(self) -> Recording | None:
+        return Recording(self.kept.folder, self.recorded) if self.kept else None
+
+
+class Bench:
+    """Each policy gets new environments, since some carry state from one episode to the next."""
+
+    def __init__(self, rules: Rules, episodes: int, seed: int) -> None:
+        self.rules, self.episodes, self.seed = rules, operator.index(episodes), seed
+        count = min(rules.placement.num_envs, self.episodes)
+        self._placement = dataclasses.replace(rules.placement, num_envs=count)
+        self._measures = InfoMeasures()
+        self.envs = EnvGroup(rules.spec, self._placement)
+        self._is_used = False
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def check(self, source: PolicySource) -> None:
+        """Refuses a policy that does not fit the environment."""
+        source.bind(self.envs)
+
+    def kept(self, root: Path, source: PolicySource, name: str) -> KeptEpisodes:
+        """Nothing tells whether a function still does what it did, so its work is never reused."""
+        spec, weights = self.rules.spec, source.fingerprint or uuid.uuid4().hex
+        kept = KeptEpisodes(root, (weights, spec.options(), spec.renders, self.seed), name)
+        if any(path.parent != kept.folder for path in root.glob("*/[0-9]*.json")):
+            log.info(
+                "Unfinished episodes of %s are not reused where their weights, environment, "
+                "settings or seeds were, or may have been, others.",
+                name,
+            )
+        return kept
+
+    def score(self, sitting: Sitting, guests: Iterable[Observer] = ()) -> Scores:
+        source, done = sitting.source, self._count_finished(sitting)
+        if done < self.episodes:
+            self._renew_envs()
+        policy = source.bind(self.envs)
+        with contextlib.ExitStack() as stack:
+            title = f"Evaluating {sitting.name}"
+            progress = stack.enter_context(Progress(title, self.episodes, "episodes", done))
+            own: list[Observer | None] = [_Counter(progress), sitting.recording]
+            if sitting.kept and self.rules.spec.renders:
+                camera = Camera(self.envs, sitting.kept.folder)
+                own.append(stack.enter_context(contextlib.closing(camera)))
+            audience = Audience(self.envs.spaces, filter(None, own), guests)
+            traces = run_episodes(
+                self.envs,
+                _OnProbation(policy) if sitting.is_baseline else policy,
+                self.seed,
+                self.episodes,
+                audience,
+                lambda: progress.advance(0),
+                max_faults=self.rules.max_faults,
+                measures=self._measures,
+                kept=sitting.kept,
+            )
+        scores = Scores(
+            policy=source.name,
+            train_step=source.train_step,
+            traces=traces,
+            fault_reward=self.rules.fault_reward,
+        )
+        audience.metrics({"event": "eval", **scores.to_json()})
+        return scores
+
+    def first_episode(self, sitting: Sitting) -> Excerpt | None:
+        episode = sitting.recording.read(0) if sitting.recording else None
+        return Excerpt.of(episode, self.envs.spaces, self.envs.traits) if episode else None
+
+    def _count_finished(self, sitting: Sitting) -> int:
+        """First forgets those whose recording is missing or damaged, so that they run again."""
+        if not (sitting.kept and sitting.recording):
+            return 0
+        for number, trace in sitting.kept.read(self.episodes).items():
+            if trace.length and not sitting.recording.is_whole(number):
+                sitting.kept.forget(number)
+        return sum(number < self.episodes for number in sitting.kept.numbers())
+
+    def _renew_envs(self) -> None:
+        if self._is_used:
+            self.envs.close()
+            self.envs = EnvGroup(self.rules.spec, self._placement)
+        self._is_used = True
+
+
+class _OnProbation:
+    """A baseline that cannot choose even one action is the user's mistake, and so a refusal."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._has_acted = policy, False
+
+    def act(self, moment: Moment) -> np.ndarray:
+        try:
+            action = self._policy.act(moment)
+        except RunError as error:
+            if self._has_acted:
+                raise
+            raise UsageError(f"The baseline cannot act here. {error}") from error
+        self._has_acted = True
+        return action
+
+
+class _Counter(Observer):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def on_episode(self, episode: EpisodeEvent) -> None:
+        self._progress.advance(not episode.interrupted)
+
+
+def choose_seed(seed: int | None, sources: Iterable[PolicySource]) -> int:
+    """Unless one is given, a seed whose episodes none of the runs has met."""
+    seen = {source.run.seed: source.name for source in sources if source.run}
+    if seed is None:
+        return min(set(range(DEFAULT_SEED, DEFAULT_SEED + len(seen) + 1)) - seen.keys())
+    if seed in seen:
+        log.info("Seed %d gives the episodes on which %s chose its best policy.", seed, seen[seed])
+    return operator.index(seed)
+
+
+def check_counts(episodes: Any, seed: Any) -> None:
+    if not (hasattr(episodes, "__index__") and 1 <= episodes <= MOST_EPISODES):
+        raise UsageError(
+            f"episodes is {episodes!r}, but must be a whole number from 1 to {MOST_EPISODES:,}."
+        )
+    if seed is not None and not (hasattr(seed, "__index__") and seed >= 0):
+        raise UsageError(f"seed is {seed!r}, but must be a whole number, 0 or more.")

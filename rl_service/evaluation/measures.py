@@ -1,0 +1,115 @@
+"""The user's own measures: the numbers and flags in each step's `info`."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rl_service.storage.state import State
+
+log = logging.getLogger(__name__)
+
+MOST_MEASURES = 100
+STATISTICS = ("sum", "mean", "last")
+_LARGEST = 1e100  # beyond it a value is a placeholder, and its sums and squares would overflow
+
+Summary = dict[str, dict[str, float]]  # by measure, then by statistic
+
+
+class InfoMeasures:
+    """Running sums for the episodes under way. The first `MOST_MEASURES` names are followed."""
+
+    def __init__(self) -> None:
+        self._is_flag: dict[str, bool] = {}
+        self._running: dict[int, dict[str, list[float]]] = {}  # sum, count and last value
+        self._is_full = False
+
+    def add(self, episode: int, info: Mapping[str, Any]) -> None:
+        sums = self._running.setdefault(episode, {})
+        for name, value in _values(info):
+            if entry := sums.get(name):
+                entry[:] = entry[0] + value, entry[1] + 1, value
+            elif self._admits(name, isinstance(value, bool)):
+                sums[name] = [float(value), 1, value]
+
+    def finish(self, episode: int) -> Summary:
+        """Ends that episode. A mean is over the steps that had the measure; a flag is 0 or 1."""
+        return {
+            name: {"sum": total, "mean": total / count, "last": float(last)}
+            for name, (total, count, last) in self._running.pop(episode, {}).items()
+        }
+
+    def is_flag(self, name: str) -> bool:
+        return self._is_flag[name]
+
+    def state_dict(self) -> State:
+        # Lists of pairs, since a checkpoint need not keep the order of a mapping's keys.
+        return {
+            "names": [[name, is_flag] for name, is_flag in self._is_flag.items()],
+            "running": [
+                [episode, [[name, *entry] for name, entry in sums.items()]]
+                for episode, sums in sorted(self._running.items())
+            ],
+            "is_full": self._is_full,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._is_flag, self._is_full = dict(state["names"]), state["is_full"]
+        self._running = {
+            episode: {name: entry for name, *entry in sums} for episode, sums in state["running"]
+        }
+
+    def _admits(self, name: str, is_flag: bool) -> bool:
+        if name in self._is_flag or len(self._is_flag) < MOST_MEASURES:
+            self._is_flag.setdefault(name, is_flag)
+            return True
+        if not self._is_full:
+            self._is_full = True
+            log.warning(
+                "info holds more than %d numbers and flags, so %.60r and any later ones are not "
+                "measured. Return those that matter first.",
+                MOST_MEASURES,
+                name,
+            )
+        return False
+
+
+def names_in(summaries: Iterable[Summary]) -> list[str]:
+    return list(dict.fromkeys(name for summary in summaries for name in summary))[:MOST_MEASURES]
+
+
+def value_of(summary: Summary, name: str, statistic: str) -> float | None:
+    """An episode that never had a measure has a sum of 0, and no mean or last value."""
+    if name in summary:
+        return summary[name][statistic]
+    return 0.0 if statistic == "sum" else None
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return fmean(present) if present else None
+
+
+def averaged(summaries: list[Summary]) -> Summary:
+    """Each statistic of each measure, as a mean over episodes."""
+    return {
+        name: {
+            statistic: mean_of(value_of(each, name, statistic) for each in summaries) or 0.0
+            for statistic in STATISTICS
+        }
+        for name in names_in(summaries)
+    }
+
+
+def _values(info: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """The finite numbers and the flags, nested keys joined by dots. The clock is no amount."""
+    for key, value in info.items():
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()
+        if type(value) in (float, int, bool):
+            if abs(value) < _LARGEST and (name := prefix + key) != "time":
+                yield name, value
+        elif isinstance(value, dict):
+            yield from _values(value, f"{prefix}{key}.")

@@ -1,0 +1,68 @@
+"""In which simulator policies are scored, and what a fault means there."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from rl_service.collection.worker import Placement, checked_placement
+from rl_service.config.simulator import GivenSimulator
+from rl_service.envs.factory import EnvSpec
+from rl_service.errors import RlServiceError, UsageError
+from rl_service.policies.loading import PolicySource, choose_env
+from rl_service.storage.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    spec: EnvSpec
+    placement: Placement
+    max_faults: int  # for each policy
+    fault_reward: float | None
+
+    @classmethod
+    def choose(cls, source: PolicySource, given: GivenSimulator, num_envs: int) -> "Rules":
+        """What was given, over what the policy's run has for its own evaluations.
+
+        A run's `fault_reward` is there to teach, and need not be what a fault costs, so it is not
+        taken over.
+        """
+        where = Placement(num_envs, given.worker_type, given.ray_address, given.env_timeout)
+        config = stored_config(source)
+        known = evaluation_spec(source, config)
+        if not (spec := choose_env(known, **vars(given))):
+            raise UsageError(f"{source.name} does not name its environment. Add --env.")
+        if config.get("eval_env_kwargs") and known and spec.kwargs == known.kwargs:
+            log.info("Using the run's eval_env_kwargs. --env_kwargs gives other conditions.")
+        faults = given.max_env_faults
+        faults = config.get("max_env_faults", 0) if faults is None else faults
+        if given.fault_reward is not None and not faults:
+            raise UsageError("fault_reward is for faults that are survived. Add --max_env_faults.")
+        return cls(spec, checked_placement(where), faults, given.fault_reward)
+
+    def options(self) -> list[tuple[str, Any]]:
+        """Those that it takes to meet the same episodes again."""
+        plain = EnvSpec("").options()
+        chosen = [(key, value) for key, value in self.spec.options().items() if value != plain[key]]
+        faults = ("max_env_faults", self.max_faults or None), ("fault_reward", self.fault_reward)
+        return [*chosen, *faults]
+
+
+def stored_config(source: PolicySource) -> dict[str, Any]:
+    """Empty for a policy that is no run's, or has outlived its folder."""
+    if source.run:
+        with contextlib.suppress(RlServiceError):
+            return RunFolder(source.run.path).read_newest(lambda each: each.parts["config"])
+    return {}
+
+
+def evaluation_spec(source: PolicySource, config: Mapping[str, Any]) -> EnvSpec | None:
+    if not source.run:
+        return None
+    trained = source.run.env
+    return dataclasses.replace(
+        trained, kwargs=trained.kwargs | (config.get("eval_env_kwargs") or {})
+    )
