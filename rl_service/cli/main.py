@@ -28,7 +28,7 @@ COMMANDS = {
     "generate-configs": "Write a grid of training configs.",
     "export-policy": "Write a policy as SavedModel, ONNX or TFLite.",
     "export-replay": "Write stored steps as episodes, Parquet, CSV or Minari.",
-    "import-replay": "Make a starter buffer from episodes, Parquet, CSV or Minari.",
+    "import-replay": "Make a starter buffer from episodes, Parquet, CSV, JSON Lines or Minari.",
 }
 
 
