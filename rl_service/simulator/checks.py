@@ -11,6 +11,7 @@ from .errors import Fault, describe
 from .layout import Layout, Leaf
 
 _LARGEST = np.finfo(np.float32).max  # networks compute in float32
+_LARGEST_HALF = np.finfo(np.float16).max
 
 
 def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
@@ -22,8 +23,9 @@ def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
     for leaf in layout.leaves:
         numbers = _numbers(leaf, value, name)
         if leaf.dtype.kind == "f":
-            fits, problem = np.abs(numbers) <= _LARGEST, ""
-        elif leaf.categorical:
+            largest = _LARGEST_HALF if leaf.dtype.itemsize == 2 else _LARGEST
+            fits, problem = np.abs(numbers) <= largest, ""
+        elif leaf.has_choices:
             low, high = layout.low[leaf.columns], layout.high[leaf.columns]
             fits = (numbers == _cast(numbers, leaf)) & (low <= numbers) & (numbers <= high)
             problem = ", which is not one of its choices"

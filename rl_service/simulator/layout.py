@@ -20,6 +20,7 @@ class Leaf:
     dtype: np.dtype
     columns: slice
     categorical: bool
+    has_choices: bool = False  # also a MultiBinary that is observed
 
     @property
     def name(self) -> str:
@@ -45,7 +46,8 @@ class Layout:
         for path, part in _walk(description):
             shape, dtype = tuple(part["shape"]), np.dtype(part["dtype"])
             columns = slice(self.size, self.size + math.prod(shape))
-            self.leaves.append(Leaf(path, shape, dtype, columns, part["type"] in choices))
+            kind = part["type"]
+            self.leaves.append(Leaf(path, shape, dtype, columns, kind in choices, kind != "Box"))
             self.size = columns.stop
         fits = all(leaf.categorical or np.can_cast(leaf.dtype, np.float32) for leaf in self.leaves)
         self.dtype = np.dtype(np.float32 if fits else np.float64)

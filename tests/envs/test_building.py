@@ -1,3 +1,4 @@
+import contextlib
 import json
 from datetime import datetime, timedelta
 
@@ -6,9 +7,13 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.worker import Placement
 from rl_service.envs.building import BuildingEnv, physics
 from rl_service.envs.building.conditions import STEP_SECONDS, Conditions, draw_conditions
+from rl_service.envs.factory import EnvSpec
 from rl_service.errors import UsageError
+from rl_service.policies.loading import resolve_policy
 
 OFF, MILD, FULL = (293.0, 286.0), (312.0, 293.0), (328.0, 300.0)
 AMOUNTS = ("energy_kwh", "cost", "carbon_kg", "discomfort_kelvin_hours")
@@ -139,3 +144,30 @@ def test_the_sun_moves_from_east_to_west():
     assert morning.facade_sun[1] > morning.facade_sun[3]
     assert np.argmax(noon.facade_sun) == 2
     assert afternoon.facade_sun[3] > afternoon.facade_sun[1]
+
+
+def test_switches_cut_heat_and_air_and_cost_power_while_on():
+    zones = physics.Temperatures([290.0] * 5, [290.0] * 5)
+    (plain, load), (on, on_load), (off, off_load) = (
+        physics.advance(zones, STILL_NIGHT, *FULL, switches)
+        for switches in (None, physics.Switches(True, True), physics.Switches(False, False))
+    )
+    standby = physics.STOREYS * (physics.PUMP_POWER + physics.FAN_STANDBY)
+    assert (on, on_load, off_load) == (plain, pytest.approx(load + standby), 0)
+    assert max(off.air) < 290 < min(on.air)
+
+
+def test_the_on_off_schedule_beats_its_own_setpoints_with_either_switch_held():
+    spec = EnvSpec("rl_service/Building-v0", {"on_off": True, "days": 7})
+    with contextlib.closing(EnvGroup(spec, Placement())) as envs:
+        schedule = resolve_policy("building_on_off_schedule.yaml").bind(envs)
+
+        def score(column=0, held=None):
+            envs.begin({0: (0, 1)})
+            for _ in range(envs.traits.max_episode_steps):
+                action = schedule.act(envs.episodes[0].moment)
+                action[column] = action[column] if held is None else held
+                envs.step({0: action})
+            return envs.episodes[0].total_reward
+
+        assert score() > max(score(column, held) for column in (2, 3) for held in (0, 1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.faults import FaultPolicy
 from rl_service.collection.observers import Audience
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
@@ -13,6 +14,8 @@ from rl_service.policies.random import RandomPolicy
 from rl_service.replay.folder import empty_metadata
 from rl_service.replay.log import ReplayLog
 from rl_service.storage.state import join, split
+
+SURVIVES_NONE = FaultPolicy()
 
 
 def simulator(site=None, stateful=True, **kwargs):
@@ -24,13 +27,24 @@ class Collection:
     """Give another with the same folder what `save` returned, and it resumes."""
 
     def __init__(
-        self, folder, spec, saved=None, *, restore="auto", n_step=1, observers=(), **placement
+        self,
+        folder,
+        spec,
+        saved=None,
+        *,
+        restore="auto",
+        n_step=1,
+        observers=(),
+        faults=SURVIVES_NONE,
+        **placement,
     ):
         self.envs = EnvGroup(spec, Placement(**placement), restore)
         spaces, self.windows = self.envs.spaces, []
         empty = empty_metadata(spaces, 10_000, n_step)
         self._replay = ReplayLog(folder, spaces.step_dtype, empty, self.windows.append)
-        self._collector = Collector(self.envs, self._replay, Audience(spaces, observers), seed=0)
+        self._collector = Collector(
+            self.envs, self._replay, Audience(spaces, observers), seed=0, faults=faults
+        )
         if saved:
             metadata, text, arrays = saved
             self._replay.restore(metadata, lambda _: None)
