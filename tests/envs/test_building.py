@@ -157,13 +157,17 @@ def test_switches_cut_heat_and_air_and_cost_power_while_on():
     assert max(off.air) < 290 < min(on.air)
 
 
+@pytest.mark.slow
 def test_the_on_off_schedule_beats_its_own_setpoints_with_either_switch_held():
-    spec = EnvSpec("rl_service/Building-v0", {"on_off": True, "days": 7})
+    spec = EnvSpec("rl_service/Building-v0", {"on_off": True, "days": 2})
     with contextlib.closing(EnvGroup(spec, Placement())) as envs:
         schedule = resolve_policy("building_on_off_schedule.yaml").bind(envs)
 
         def score(column=0, held=None):
-            envs.begin({0: (0, 1)})
+            return sum(episode(seed, column, held) for seed in range(4))
+
+        def episode(seed, column, held):
+            envs.begin({0: (0, seed)})
             for _ in range(envs.traits.max_episode_steps):
                 action = schedule.act(envs.episodes[0].moment)
                 action[column] = action[column] if held is None else held

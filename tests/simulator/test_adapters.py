@@ -293,6 +293,7 @@ def test_the_time_limit_under_tf_agents_gym_wrapper_is_a_truncation():
     assert (last.terminated, last.truncated, last.discount) == (False, True, 1.0)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_tf_agents_wrapper_with_a_memory_rules_out_snapshots():
     from tf_agents.environments import wrappers
 

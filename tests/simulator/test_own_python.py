@@ -183,7 +183,7 @@ def test_nothing_outlives_a_killed_command(bare):
     variables = os.environ | {"PYTHONPATH": str(Path(rl_service.__file__).parents[1])}
     with subprocess.Popen([*command, "--steps=1e9", "--output_dir=out"], env=variables) as trainer:
         try:
-            wait_until(lambda: Path("out").exists())
+            wait_until(lambda: Path("out").exists() or trainer.poll())
             family = {each.pid for each in psutil.Process(trainer.pid).children(recursive=True)}
         finally:
             trainer.kill()

@@ -1,6 +1,7 @@
 """Simulators and baselines that need only NumPy and Python 3.8, so that any Python can run them."""
 
 import collections
+import dataclasses
 import os
 import random
 import subprocess
@@ -8,7 +9,7 @@ import sys
 
 import numpy as np
 
-Spec = collections.namedtuple("Spec", "shape dtype minimum maximum")
+Spec = dataclasses.make_dataclass("Spec", ["shape", "dtype", "minimum", "maximum"])
 TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 FIRST, MID, LAST = range(3)
 

@@ -80,8 +80,11 @@ class Driver:
         while True:
             yield policy.act(self.envs.episodes[0].moment)
 
-    def play(self, actions: Iterable[np.ndarray]) -> Iterator[Outcome]:
-        """Steps until the actions or the episode end. A fault ends it with no outcome."""
+    def play(self, actions: Iterable[np.ndarray], is_repeat: bool = False) -> Iterator[Outcome]:
+        """Steps until the actions or the episode end. A fault ends it with no outcome.
+
+        A repeated episode says nothing new about how episodes end.
+        """
         for action in actions:
             self._require_budget()
             began, outcome = time.perf_counter(), self.envs.step({0: action})[0]
@@ -92,7 +95,9 @@ class Driver:
             if outcome is None:
                 self._note_fault("The simulator's process died during a step.")
                 return
-            self._note(outcome, self.envs.episodes[0].length)
+            self._faults_in_a_row = 0
+            if not is_repeat:
+                self._note(outcome, self.envs.episodes[0].length)
             yield outcome
             if outcome.terminated or outcome.truncated:
                 return
@@ -107,7 +112,7 @@ class Driver:
             raise OutOfBudget
 
     def _note(self, outcome: Outcome, length: int) -> None:
-        seen, self._faults_in_a_row = self.seen, 0
+        seen = self.seen
         seen.rewards.append(outcome.reward)
         seen.lowest = np.minimum(seen.lowest, outcome.observation)
         seen.highest = np.maximum(seen.highest, outcome.observation)

@@ -15,6 +15,7 @@ from rl_service.envs.host import Outcome
 from rl_service.simulator import codec
 
 _LONGEST_TRIAL = 40  # steps
+_OTHER_SEEDS = 3  # since one of a few scenarios may come up twice
 _TRIALS = 4  # of that length: two seeds, a restored state and a replay
 
 
@@ -73,8 +74,11 @@ def run_trials(driver: Driver, seeds: Iterable[int]) -> Trials:
         if not trials.takes_state_back:
             driver.make_anew()
         trials.replays = _repeats(driver, record.seed, record)
-        if (is_same := _repeats(driver, next(seeds), record)) is not None:
-            trials.seeds_differ = not is_same
+        for seed in itertools.islice(seeds, _OTHER_SEEDS):
+            if (is_same := _repeats(driver, seed, record)) is not None:
+                trials.seeds_differ = not is_same
+            if trials.seeds_differ:
+                break
     return trials
 
 
@@ -112,7 +116,7 @@ def _repeats(driver: Driver, seed: int, record: _Record) -> bool | None:
 
 def _agrees(driver: Driver, actions: list[np.ndarray], marks: list[tuple]) -> bool:
     """Stops at the first difference."""
-    pairs = itertools.zip_longest(map(_mark, driver.play(actions)), marks)
+    pairs = itertools.zip_longest(map(_mark, driver.play(actions, is_repeat=True)), marks)
     return all(ours == theirs for ours, theirs in pairs)
 
 
