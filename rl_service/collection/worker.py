@@ -49,7 +49,8 @@ class Placement:
 
 def checked_placement(placement: Placement, **changes: int) -> Placement:
     """Holds a placement to the rules that `train` has for the same options."""
-    options = SimulatorOptions(**asdict(placement) | changes)
+    values: dict[str, Any] = asdict(placement) | changes
+    options = SimulatorOptions(**values)
     check_simulator(options)
     return Placement.of(options)
 

@@ -107,7 +107,7 @@ def choose_env(
 
 
 def _from_spaces(make: Callable[[Spaces], Policy]) -> Callable[[Simulators], Policy]:
-    return lambda envs: make(getattr(envs, "spaces", envs))
+    return lambda envs: make(envs.spaces)
 
 
 def _source_checksum(reference: str) -> str:

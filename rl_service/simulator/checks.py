@@ -11,7 +11,7 @@ from .errors import Fault, describe
 from .layout import Layout, Leaf
 
 _LARGEST = np.finfo(np.float32).max  # networks compute in float32
-_LARGEST_HALF = np.finfo(np.float16).max
+_LARGEST_HALF, _LARGEST_NUMBER = np.finfo(np.float16).max, float(_LARGEST)
 
 
 def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
@@ -32,7 +32,7 @@ def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
         else:
             fits = numbers == _cast(numbers, leaf)
             problem = f", which its dtype, {leaf.dtype}, cannot hold"
-        if not fits.all():
+        if np.count_nonzero(fits) < len(fits):  # quicker than `all`
             index = int(np.argmin(fits))
             raise Fault(f"{_field(name, leaf)}[{index}] is {numbers[index]!s}{problem}")
         flat[leaf.columns] = numbers.astype(leaf.dtype, copy=False)
@@ -49,7 +49,7 @@ def finite_number(value: Any, name: str) -> float:
         number = float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError, OverflowError):
         raise Fault(f"the {name} is {reprlib.repr(value)}, not a single number") from None
-    if not abs(number) <= float(_LARGEST):
+    if not abs(number) <= _LARGEST_NUMBER:
         raise Fault(f"the {name} is {number}")
     return number
 

@@ -6,6 +6,7 @@ byte order. Decoding builds nothing but the types below, so it can run no code.
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import struct
@@ -57,9 +58,8 @@ def _write(value: Any, parts: list[bytes]) -> None:
             _write(key, parts)
             _write(part, parts)
     elif isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf":
-        tag, dtype = b"a" if isinstance(value, np.ndarray) else b"g", value.dtype.str.encode()
-        parts.append(struct.pack(f"<c4sB{value.ndim}I", tag, dtype, value.ndim, *value.shape))
-        parts.append(value.tobytes())
+        tag = b"a" if isinstance(value, np.ndarray) else b"g"
+        parts += tag, _array_header(value.dtype, value.shape), value.tobytes()
     elif isinstance(value, int):  # of any size: a generator's state has 128 bits
         digits = value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
         parts.append(_COUNTED.pack(b"i", len(digits)) + digits)
@@ -101,9 +101,24 @@ def _read(data: bytes, start: int) -> tuple[Any, int]:
 
 
 def _read_array(data: bytes, start: int) -> tuple[np.ndarray, int]:
-    name, rank = data[start : start + 4].rstrip(b"\0"), data[start + 4]
-    if not _NUMERIC.fullmatch(name):
+    content = start + 5 + 4 * data[start + 4]
+    dtype, shape, size = _parse_array_header(data[start:content])
+    if content + size > len(data):
+        raise ValueError("an array is cut short")
+    return np.ndarray(shape, dtype, data, content).copy(), content + size
+
+
+# A simulator sends the same few kinds of array at every step.
+@functools.lru_cache(256)
+def _array_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    return struct.pack(f"<4sB{len(shape)}I", dtype.str.encode(), len(shape), *shape)
+
+
+@functools.lru_cache(256)
+def _parse_array_header(header: bytes) -> tuple[np.dtype, tuple[int, ...], int]:
+    """The dtype, the shape, and the number of bytes that follow."""
+    name, _, *shape = struct.unpack(f"<4sB{header[4]}I", header)
+    if not _NUMERIC.fullmatch(name := name.rstrip(b"\0")):
         raise ValueError(f"the dtype {name!r} is not numeric")
-    shape, start = struct.unpack_from(f"<{rank}I", data, start + 5), start + 5 + 4 * rank
-    array = np.frombuffer(data, name.decode(), math.prod(shape), start)
-    return array.reshape(shape).copy(), start + array.nbytes
+    dtype = np.dtype(name.decode())
+    return dtype, tuple(shape), dtype.itemsize * math.prod(shape)

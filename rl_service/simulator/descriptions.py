@@ -69,7 +69,7 @@ def describe_spec(spec: Any, is_action: bool = False) -> Description:
         return {"type": "Dict", "parts": [[k, describe_spec(spec[k], is_action)] for k in keys]}
     if isinstance(spec, (list, tuple)):
         return {"type": "Tuple", "parts": [describe_spec(part, is_action) for part in spec]}
-    dtype = np.dtype(getattr(spec, "dtype", object))
+    dtype: np.dtype = np.dtype(getattr(spec, "dtype", object))
     if dtype.kind not in "biuf":
         raise Refusal(f"The spec {spec} is not numeric. Wrap the environment to convert it.")
     widest: Any = {"b": (0, 1), "f": (-np.inf, np.inf)}.get(dtype.kind)

@@ -21,7 +21,7 @@ class Refusal(Exception):
             if not frame.filename.startswith(machinery) and frame.name != "import_module"
         ]
         lines = traceback.format_list(frames) + traceback.format_exception_only(type(cause), cause)
-        return "".join(lines).rstrip()
+        return "".join(["Traceback (most recent call last):\n", *lines]).rstrip() if frames else ""
 
 
 class Fault(Exception):

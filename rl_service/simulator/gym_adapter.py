@@ -36,12 +36,15 @@ class GymAdapter(Adapter):
         action_space, self._takes_lists = _single_space(env, "action_space")
         self.observation = Layout(describe_space(observation_space))
         self.action = Layout(describe_space(action_space), is_action=True)
+        self._takes_choices = any(leaf.categorical for leaf in self.action.leaves)
         self._seeds_by_reset = _seeds_by_reset(self.layers)
 
     def reset(self, seed: int) -> tuple[Any, Any]:
         if self._seeds_by_reset:
             result = self._env.reset(seed=seed)
         else:
+            if is_a(self.layers[-1], ("gymnasium",), "Env"):  # it has no seed method to do this
+                self.layers[-1].np_random = np.random.default_rng(seed)
             self._call_seed(seed)
             result = self._env.reset()
         observation, info = result if self._is_with_info(result) else (result, {})
@@ -49,7 +52,7 @@ class GymAdapter(Adapter):
 
     def step(self, action: np.ndarray) -> RawStep:
         nested = self.action.unflatten(action)
-        if any(leaf.categorical for leaf in self.action.leaves):
+        if self._takes_choices:
             nested = _with_plain_choices(nested, self.action.description)
         result = self._env.step([nested] if self._takes_lists else nested)
         if len(result) == 4:

@@ -156,7 +156,7 @@ class EnvHost:
         except Exception:  # they are only labels
             return None
         if len(names) == 1 and isinstance(names[0], (list, tuple)):  # one agent's
-            names = names[0]
+            names = list(names[0])
         return list(map(str, names))
 
     def _call(self, name: str, method: Callable[[], Result]) -> Result:

@@ -29,9 +29,11 @@ class OwnFolder:
         self._swap()
 
     def _swap(self) -> None:
-        wanted, self._other = self._other, None
-        with contextlib.suppress(OSError):  # either may have been deleted
+        wanted = self._other
+        try:
             self._other = os.getcwd()
+        except OSError:  # either may have been deleted
+            self._other = None
         if wanted and wanted != self._other:
             with contextlib.suppress(OSError):
                 os.chdir(wanted)

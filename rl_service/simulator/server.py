@@ -7,11 +7,9 @@ gets the answer (RESULT, value), (FAULT, message) or (REFUSAL, (message, traceba
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import signal
 import socket
-import sys
 import warnings
 from typing import Any
 
@@ -26,9 +24,6 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def main(descriptor: int) -> None:
     _leave_stopping_to_the_trainer()
     _hush_tf_agents()
-    sys.stdout = io.TextIOWrapper(
-        _Unfailing(1, "w", closefd=False), sys.stdout.encoding, "replace", write_through=True
-    )
     end = socket.socket(fileno=descriptor)
     end.set_inheritable(False)
     with contextlib.suppress(EOFError, ConnectionError):
@@ -57,17 +52,6 @@ def failure(error: Fault | Refusal) -> tuple[str, Any]:
     if isinstance(error, Refusal):
         return REFUSAL, (str(error), error.own_traceback())
     return FAULT, str(error)
-
-
-class _Unfailing(io.FileIO):
-    """A simulator that prints must not fail because the reader of our output has left."""
-
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
-            return len(data)
 
 
 def _leave_stopping_to_the_trainer() -> None:

@@ -121,6 +121,7 @@ def test_a_reset_that_fails_is_a_fault_with_no_step_to_penalise(tmp_path):
     assert rows["episode"].tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_step_that_kills_its_worker_every_time_is_a_fault_too(tmp_path):
     site = Site(tmp_path / "site")
     site.lay("exit", step=2, times=MOST_RETRIES + 1)

@@ -1,6 +1,7 @@
 """Ray workers on a real head. Every driver runs in the head's network namespace."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from rl_service.training.inspection import inspect_run
-from support import ray_head
+from support import interpreters, ray_head
 from support.collecting import assert_whole_episodes
 from support.simulators import Site, wait_until
 from support.worker_runs import WorkerRun, finish
@@ -189,3 +190,20 @@ def test_ray_can_ship_the_environments_code(head, tmp_path):
 def test_populate_and_evaluate_run_on_ray(head, tmp_path_factory):
     inline, remote = (WorkerRun(tmp_path_factory.mktemp("commands"), head) for _ in range(2))
     assert remote.populate_and_evaluate(**ON_RAY) == inline.populate_and_evaluate()
+
+
+@pytest.mark.slow
+def test_a_simulator_and_its_baseline_run_in_their_own_python_on_ray(head, tmp_path):
+    shutil.copy(interpreters.PLANTS, tmp_path)
+    interpreters.bare_environment(tmp_path / "bare")
+    script = """
+        from rl_service.policies.loading import resolve_policy
+        with Collection(folder, EnvSpec("plants:Boiler", python="bare"), **ON_RAY) as collection:
+            expected = undisturbed(folder, EnvSpec("plants:Boiler"), 15)
+            assert_same(collection.collect(15).rows(), expected)
+            policy = resolve_policy("plants:thermostat").bind(collection.envs)
+            assert abs(policy.act(collection.envs.episodes[0].moment)) == 0.5
+        with pytest.raises(UsageError, match="'elsewhere', which does not exist"):
+            Collection(folder, EnvSpec("plants:Boiler", python="elsewhere"), **ON_RAY)
+    """
+    drive(head, tmp_path, script)

@@ -123,6 +123,16 @@ def test_the_old_interface_is_seeded_and_its_time_limit_is_a_truncation(is_limit
     assert (last.terminated, last.truncated, last.discount) == (not is_limit, is_limit, is_limit)
 
 
+class HalfPorted(Echo):
+    def reset(self):
+        return self.np_random.random(1)
+
+
+def test_gymnasiums_generator_is_seeded_although_reset_takes_no_seed():
+    with running(HalfPorted, seed=4) as envs:
+        assert envs.episodes[0].moment.observation == np.float32(np.random.default_rng(4).random())
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_an_environment_of_old_gym_follows_its_seed():
     gym = pytest.importorskip("gym")

@@ -162,6 +162,7 @@ def test_a_baseline_gets_the_info_if_it_asks_and_its_mistakes_are_its_own():
     del sys.modules["rules"]
 
 
+@pytest.mark.slow
 def test_an_episode_survives_a_worker_that_is_lost_while_its_baseline_acts(tmp_path, bare):
     def episode(is_killed):
         spec = EnvSpec("plants:StatefulBoiler", {"helper": f"pids-{is_killed}"}, bare)
