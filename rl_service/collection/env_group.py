@@ -19,7 +19,7 @@ from rl_service.errors import RunError
 from rl_service.policies.base import Moment
 from rl_service.seeds import episode_seed
 
-__all__ = ["MOST_RETRIES", "EnvGroup"]
+__all__ = ["MOST_RETRIES", "EnvGroup", "Placement"]
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,10 @@ _QUOTED_LINES, _QUOTED_CHARACTERS = 3, 400
 
 
 class ProcessWorker:
-    """A `Worker`. A timeout of 0 is never. `launcher` is a command to start the process through."""
+    """A `Worker`. A timeout of 0 is never. `launcher` is a command to start the process through.
+
+    `variables` gives the environment variables for a simulator that has its own Python.
+    """
 
     _is_built: bool  # the environment is; until then a call is held back
     _is_idle: bool
@@ -33,10 +36,16 @@ class ProcessWorker:
     _loss: str | None  # why the process is gone
     _status: int | None  # with which it exited
 
-    def __init__(self, spec: EnvSpec, timeout: float, launcher: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        timeout: float,
+        launcher: Sequence[str] = (),
+        variables: Callable[[], dict[str, str]] = users_variables,
+    ) -> None:
         self._spec, self._timeout, self._launcher = spec, timeout, launcher
         self._python = spec.python and find_interpreter(spec.python)
-        self._folder = os.getcwd()
+        self._folder, self._variables = os.getcwd(), variables
         self._start()
 
     def submit(self, method: str, *arguments: Any) -> None:
@@ -86,7 +95,7 @@ class ProcessWorker:
             descriptors = far_lifeline.fileno(), far.fileno()
             search_path = list(map(os.path.abspath, sys.path))
             worker = [self._python or sys.executable, "-u", launch.__file__, str(far.fileno())]
-            variables = users_variables() if self._python else dict(os.environ)
+            variables = self._variables() if self._python else dict(os.environ)
             guardian = [sys.executable, "-P", str(Path(__file__).with_name("guardian.py"))]
             guardian += [*map(str, descriptors), json.dumps(variables.get("PYTHONPATH"))]
             self._guardian = subprocess.Popen(

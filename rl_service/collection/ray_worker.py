@@ -46,7 +46,8 @@ class EnvActor:
         if folder and os.path.isdir(folder):
             os.chdir(folder)
         try:
-            self._worker = ProcessWorker(spec, timeout, _AS_A_GRANDCHILD)
+            # No trainer has set anything in this process.
+            self._worker = ProcessWorker(spec, timeout, _AS_A_GRANDCHILD, os.environ.copy)
         except UsageError as refusal:  # this node lacks the simulator's Python
             self._worker, self._refusal = None, refusal
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,9 +57,10 @@ class EnvSpec:
 
     def spaces(self) -> Spaces:
         """Makes the simulator once, to ask it."""
-        # Workers are a layer above this one, and nothing else here needs them.
-        groups = importlib.import_module("rl_service.collection.env_group")
-        with contextlib.closing(groups.EnvGroup(self, groups.Placement())) as envs:
+        # The one import from a higher layer: only a worker can reach another Python.
+        from rl_service.collection.env_group import EnvGroup, Placement
+
+        with contextlib.closing(EnvGroup(self, Placement())) as envs:
             return envs.spaces
 
     def interpret(self, outcome: Outcome, length: int, previous_discount: float) -> Outcome:

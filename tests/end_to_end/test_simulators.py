@@ -1,4 +1,4 @@
-"""Whole runs on simulators in Pythons of their own: checked, trained, killed, resumed and judged."""
+"""Whole runs on simulators in their own Pythons: checked, trained, killed, resumed and judged."""
 
 import json
 import os

@@ -13,6 +13,7 @@ import pytest
 
 import rl_service
 from rl_service.cli.main import run_command
+from rl_service.collection.checkup.report import check_env
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
@@ -190,3 +191,26 @@ def test_nothing_outlives_a_killed_command(bare):
             trainer.kill()
     assert len(family.intersection(map(int, Path("pids").read_text().split()))) == 4
     wait_until(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "env", "limit"),
+    [
+        ("gym==0.23.1", "Pendulum-v1", 200),
+        ("gym==0.26.2", "Pendulum-v1", 200),
+        ("gymnasium==0.26.3", "Pendulum-v1", 200),
+        ("dm_control", "swingup:make", 1000),
+    ],
+)
+def test_other_releases_and_frameworks_follow_their_seed(monkeypatch, package, env, limit):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    Path("swingup.py").write_text(
+        "from dm_control import suite\nmake = lambda: suite.load('pendulum', 'swingup')"
+    )
+    version, numpy = ("3.9", "numpy<2") if "==" in package else ("3.12", "numpy")
+    python = interpreters.installed(package.replace("==", "-"), version, package, numpy)
+    report = check_env(EnvSpec(env, python=str(python)), Placement(), limit + 200, 600)
+    assert (report.uses_seed, report.restore, report.faults) == (True, "replay", 0)
+    assert (report.max_episode_steps, report.episode_lengths) == (limit, [limit])
+    assert not [warning for warning in report.warnings if "terminated" in warning]
