@@ -197,7 +197,7 @@ def test_nothing_outlives_a_killed_command(bare):
 @pytest.mark.parametrize(
     ("package", "env", "limit"),
     [
-        ("gym==0.23.1", "Pendulum-v1", 200),
+        ("gym==0.25.2", "Pendulum-v1", 200),
         ("gym==0.26.2", "Pendulum-v1", 200),
         ("gymnasium==0.26.3", "Pendulum-v1", 200),
         ("dm_control", "swingup:make", 1000),
