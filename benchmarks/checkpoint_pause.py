@@ -10,6 +10,7 @@ imports and building the networks. Every time is the median of `--repeats`. Linu
 
 import argparse
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
@@ -28,10 +29,6 @@ from peers import add_peer_python_flag, peer_python
 
 from rl_service.config.train import TrainConfig, stored_values
 from rl_service.envs.spaces import Spaces
-from rl_service.replay.backend import open_backend
-from rl_service.replay.folder import empty_metadata
-from rl_service.replay.log import ReplayLog
-from rl_service.replay.transitions import TransitionPacker
 from rl_service.storage.run_folder import RunFolder
 from rl_service.training import threads
 from rl_service.training.recovery import find_resume_point
@@ -39,7 +36,7 @@ from rl_service.training.saving import Saver
 
 SPACES = Spaces(Box(-np.inf, np.inf, (17,), np.float64), Box(-1, 1, (6,)))
 CONFIG = TrainConfig(agent="sac", hidden_sizes=(256, 256), intra_op_threads=1)
-PACKER = TransitionPacker(SPACES, CONFIG.gamma)
+RESOURCES = contextlib.ExitStack()
 NEW_STEPS, SMALL, LARGE, REVERB_STEPS = 1_000, 100_000, 1_000_000, 50_000
 
 # What SAC.save_replay_buffer and load_replay_buffer do. Prints the seconds of each try.
@@ -78,18 +75,12 @@ def episodes() -> Iterator[np.ndarray]:
         yield rows
 
 
-def open_replay(run: RunFolder, backend: str, capacity: int):
-    import tensorflow as tf
+def open_learner(run: RunFolder, backend: str, capacity: int):
+    from rl_service.agents.sac import SacAgent
+    from rl_service.learning.assembly import assemble
 
-    table = open_backend(backend, tf.TensorSpec([sum(PACKER.widths)]), capacity).table
-    empty = empty_metadata(SPACES, capacity, backend=backend)
-    return table, ReplayLog(run.replay, SPACES.step_dtype, empty, lambda w: table.add(PACKER(w)))
-
-
-def make_model(table):
-    from rl_service.training.model import Model
-
-    return Model(CONFIG, SPACES, table, PACKER.widths)
+    config = dataclasses.replace(CONFIG, replay_backend=backend, replay_capacity=capacity)
+    return assemble(config, SacAgent, SPACES, run.replay, RESOURCES)
 
 
 class FullRun:
@@ -97,18 +88,19 @@ class FullRun:
 
     def __init__(self, folder: Path, held: int) -> None:
         run, self._episodes = RunFolder(folder), episodes()
-        self.table, self._replay = open_replay(run, "tf_uniform", held)
+        self.learner, store = open_learner(run, "tf_uniform", held)
+        self._replay, self._saves = store.log, itertools.count(1)
         self._saver = Saver(run, self._replay, CONFIG.keep_checkpoints, seconds=0)
         for _ in range(held // NEW_STEPS):
             self.collect()
-            self._saver.save({"train_step": 0}, dict)  # with no weights, which saves a minute
+            self._saver.save({"train_step": next(self._saves)}, dict)  # no weights: quicker
 
     def collect(self) -> None:
         self._replay.append(next(self._episodes))
 
     def pause(self, model) -> float:
         start = time.perf_counter()
-        summary = {"train_step": model.train_step}
+        summary = {"train_step": next(self._saves)}
         self._saver.save(summary, lambda: {**model.state_dict(), "config": stored_values(CONFIG)})
         return time.perf_counter() - start
 
@@ -131,17 +123,14 @@ def extra_megabytes(run: FullRun, model) -> float:
 
 def restore(folder: Path, backend: str, capacity: int) -> float:
     run = RunFolder(folder)
-    model = make_model(open_replay(run, "tf_uniform", 1)[0])
-    open_replay(run, backend, 1)[0].close()  # imports the backend
+    model, replay = open_learner(run, backend, capacity)
     start = time.perf_counter()
     point = find_resume_point(run, drop_damaged_replay=False)
-    table, replay = open_replay(run, backend, capacity)
-    with contextlib.closing(table):
-        model.load_state_dict(point.checkpoint.parts, point.checkpoint.train_step)
-        replay.restore(point.replay, lambda _: None)
-        table.sample(1, seed=0)  # waits for whatever is still on its way into the table
-        assert replay.num_rows == capacity
-        return time.perf_counter() - start
+    replay.restore(point.replay)
+    model.load_state_dict(point.checkpoint.parts, point.checkpoint.train_step)
+    replay.sample(1, seed=0)  # waits for whatever is still on its way into the table
+    assert replay.num_frames == capacity
+    return time.perf_counter() - start
 
 
 def output_of(*command: object) -> str:
@@ -150,8 +139,9 @@ def output_of(*command: object) -> str:
 
 def compare(folder: Path, peer: Path, repeats: int) -> None:
     runs = [FullRun(folder / str(held), held) for held in (SMALL, LARGE)]
-    model = make_model(runs[0].table)
-    model.update()
+    model = runs[0].learner
+    with model.updating(1, lambda: None):
+        pass
     pauses: list[list[float]] = [[], []]
     for _ in range(CONFIG.keep_checkpoints + 10 * repeats):
         for run, times in zip(runs, pauses, strict=True):
@@ -200,4 +190,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with RESOURCES:
+        main()

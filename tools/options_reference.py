@@ -5,7 +5,7 @@ python tools/options_reference.py > docs/options.md
 
 import importlib
 
-from rl_service.cli.flags import full_help, shown_default
+from rl_service.cli.flags import full_help, grouped, shown_default
 from rl_service.cli.main import COMMANDS
 from rl_service.config.options import REQUIRED, default_of, fields_of, rules_of
 from rl_service.config.train import TrainConfig
@@ -23,7 +23,8 @@ A boolean flag is switched off as `--nosave_replay`. Numbers may be written `3e-
 | 0 | done |
 | 1 | a failure while running, or damaged files |
 | 2 | refused, with nothing written |
-| 130, 143 | stopped by SIGINT or SIGTERM; `train` and `populate` checkpoint first |
+| 75 | `--max_hours` has passed, and a checkpoint is saved |
+| 128 + N | stopped by signal N; `train` and `populate` checkpoint first |
 
 Logs go to stderr. With `--json`, stdout holds one JSON object and nothing else.
 `RL_SERVICE_DEBUG=1` brings back tracebacks and TensorFlow's own log.
@@ -32,6 +33,7 @@ Logs go to stderr. With `--json`, stdout holds one JSON object and nothing else.
 TRAIN_NOTE = """\
 Each option with an entry under *On resume* is also a YAML key and an argument of `TrainConfig`. A
 flag wins over `--config`, which wins over the run's stored config, which wins over the default.
+The defaults shown are those of `sac`, `ddpg` and `td3`; [`frugal`](frugal.md#defaults) has its own.
 """
 
 
@@ -39,14 +41,17 @@ def section(command: str) -> str:
     options = importlib.import_module(f"rl_service.cli.{command.replace('-', '_')}").Options
     is_train = command == "train"
     header = ["Flag", "Default", "Meaning", *["On resume"] * is_train]
-    rows = [header, ["---"] * len(header)]
-    for name, field in fields_of(options).items():
-        default = shown_default(field)
-        shown = "required" if default_of(field) is REQUIRED else default and f"`{default}`"
-        on_resume = rules_of(field).on_resume.value if name in fields_of(TrainConfig) else ""
-        rows.append([f"`--{name}`", shown, full_help(field), *[on_resume] * is_train])
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return "\n".join([f"## {command}\n", COMMANDS[command] + "\n", *[TRAIN_NOTE] * is_train, table])
+    blocks = [f"## {command}\n", COMMANDS[command] + "\n", *[TRAIN_NOTE] * is_train]
+    for heading, fields in grouped(options).items():
+        rows = [header, ["---"] * len(header)]
+        for name, field in fields.items():
+            default = shown_default(field)
+            shown = "required" if default_of(field) is REQUIRED else default and f"`{default}`"
+            on_resume = rules_of(field).on_resume.value if name in fields_of(TrainConfig) else ""
+            rows.append([f"`--{name}`", shown, full_help(field), *[on_resume] * is_train])
+        blocks += [f"### {heading}\n"] if heading else []
+        blocks.append("".join(f"| {' | '.join(row)} |\n" for row in rows))
+    return "\n".join(blocks)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""SAC, DDPG and TD3 as TF-Agents agents whose randomness is derived from the train step."""
+"""Losses, one file an algorithm. All are TF-Agents agents on the one train step."""

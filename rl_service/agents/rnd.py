@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-from rl_service.agents.networks import Network, TrainedNetwork, Variables
-from rl_service.policies.graph import Layers, perceptron
+from rl_service.networks.graph import Pass
+from rl_service.networks.spec import NetworkSpec
+from rl_service.networks.variables import Network, TrainedNetwork, Variables
 from rl_service.seeds import derive_seed
 
 HIDDEN_SIZES = (64, 64)
@@ -47,9 +48,9 @@ class RandomNetworkDistillation:
     """
 
     def __init__(self, observation_size: int, seed: int) -> None:
-        sizes = (observation_size, *HIDDEN_SIZES, EMBEDDING_SIZE)
-        self._target = Network(sizes, derive_seed(seed, "rnd target"))
-        self._predictor = TrainedNetwork(sizes, derive_seed(seed, "rnd predictor"))
+        spec = NetworkSpec((observation_size, *HIDDEN_SIZES, EMBEDDING_SIZE))
+        self._target = Network(spec, derive_seed(seed, "rnd target"))
+        self._predictor = TrainedNetwork(spec, derive_seed(seed, "rnd predictor"))
         self._inputs = RunningMoments(observation_size)
         self._errors = RunningMoments(1, ERROR_MEMORY)
         # Added to `train_step` for the weight's schedule, so that a new run can continue another's.
@@ -70,10 +71,10 @@ class RandomNetworkDistillation:
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """Each observation's bonus, from the predictor as it was before this step of its own."""
         inputs = self._inputs.update_and_standardize(observation)
-        embedding = perceptron(self._target.layers(), inputs)
+        embedding = self._target.read()(inputs)
 
-        def loss(predictor: Layers) -> tuple[tf.Tensor, tf.Tensor]:
-            squares = tf.square(perceptron(predictor, inputs) - embedding)
+        def loss(predictor: Pass) -> tuple[tf.Tensor, tf.Tensor]:
+            squares = tf.square(predictor(inputs) - embedding)
             errors = tf.reduce_mean(squares, axis=1, keepdims=True)
             return tf.reduce_mean(errors), errors
 

@@ -4,23 +4,33 @@ import math
 
 import tensorflow as tf
 
-from rl_service.agents.base import ActorCriticAgent, Batch, Metrics, lowest_value
-from rl_service.agents.networks import Adam, Variables
+from rl_service.agents.base import ActorCriticAgent, Batch, Metrics, Update, lowest_value
 from rl_service.config.train import TrainConfig
-from rl_service.policies.graph import Layers, mean_and_log_std, perceptron
+from rl_service.networks.graph import Pass, Tensors
+from rl_service.networks.graph_heads import Draw, alternatives, sample
+from rl_service.networks.heads import ActionHead
+from rl_service.networks.variables import Adam, Variables
+
+SWITCH_ENTROPY_SHARE = 0.4  # of the most that a switch can have, as its target
+STATISTICS_SHARE = 0.2  # that a batch has in what a batch norm remembers
 
 
 class SacAgent(ActorCriticAgent):
     critic_count = 2
-    outputs_an_action = 2
     critic_loss_weight = 0.5
+    is_stochastic = True
+    entropy_an_action = -1.0
 
-    def __init__(self, config: TrainConfig, observation_size: int, action_size: int) -> None:
-        super().__init__(config, observation_size, action_size)
+    def __init__(self, config: TrainConfig, input_size: int, actions: ActionHead) -> None:
+        super().__init__(config, input_size, actions)
         self.log_temperature = tf.Variable(math.log(config.initial_temperature))
         self._temperature_optimizer = Adam(self.log_temperature)
-        chosen = config.target_entropy
-        self._target_entropy = -float(action_size) if chosen is None else chosen
+        switches = SWITCH_ENTROPY_SHARE * sum(map(math.log, actions.choices))
+        usual, chosen = (
+            self.entropy_an_action * actions.continuous + switches,
+            config.target_entropy,
+        )
+        self._target_entropy = usual if chosen is None else chosen
 
     def variables_by_part(self) -> dict[str, Variables]:
         parts = super().variables_by_part()
@@ -28,47 +38,61 @@ class SacAgent(ActorCriticAgent):
         parts["optimizers"] |= self._temperature_optimizer.variables("temperature")
         return parts
 
-    def _learn(self, batch: Batch) -> Metrics:
-        rate, log_temperature = self.scheduled("learning_rate"), self.log_temperature.value()
+    def _learn(self, batch: Batch) -> Update:
+        following, penalty = self._next_action(batch)
+        next_value = lowest_value(self.target_critics, batch.next_observation, following)
+        critic_loss, errors = self._fit_critics(batch, following, next_value - penalty)
+        metrics = self._improve_actor(batch)
+        self._move_target_critics()
+        return Update({"critic_loss": critic_loss, **metrics}, errors)
+
+    def _next_action(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """An action at each next observation, and what its lack of entropy costs."""
+        outputs = self.actor.read()(batch.next_observation)
+        draw = sample(self.head, outputs, self.noise("next", batch.next_observation))
+        return draw.action, tf.exp(self.log_temperature.value()) * draw.log_prob
+
+    def _improve_actor(self, batch: Batch) -> Metrics:
+        """Steps the actor, then the temperature."""
+        log_temperature = self.log_temperature.value()
         temperature = tf.exp(log_temperature)
 
-        next_action, next_log_prob = self._sample(
-            self.actor.layers(), batch.next_observation, "next"
-        )
-        next_value = lowest_value(self.target_critics, batch.next_observation, next_action)
-        critic_loss = self._fit_critics(
-            batch, next_action, next_value - temperature * next_log_prob
-        )
-
-        def loss(actor: Layers) -> tuple[tf.Tensor, tf.Tensor]:
-            action, log_prob = self._sample(actor, batch.observation, "current")
-            value = lowest_value(self.critics, batch.observation, action)
-            entropy = -tf.reduce_mean(log_prob)
+        def loss(actor: Pass) -> tuple[tf.Tensor, tuple[tf.Tensor, Tensors]]:
+            outputs, statistics = actor.on_batch(batch.observation)
+            draw = sample(self.head, outputs, self.noise("current", batch.observation))
+            value = self._value(batch.observation, draw.action)
+            if self.head.choices:
+                value += self._gain_of_switching(batch.observation, draw, value)
+            entropy = -tf.reduce_mean(draw.log_prob)
             objective = tf.reduce_mean(value) + temperature * entropy
-            return self._with_cloning(-objective, value, action, batch), entropy
+            loss = self._with_cloning(-objective, value, draw.soft_action, batch)
+            return loss, (entropy, statistics)
 
-        actor_loss, entropy = self.actor.minimize(loss, rate)
+        actor_loss, (entropy, statistics) = self.actor.minimize(loss, self.actor_rate())
+        self.actor.remember(statistics, STATISTICS_SHARE)
 
         # The temperature's loss is log(temperature) * surplus, so the surplus is its gradient.
         surplus = entropy - self._target_entropy
-        self._temperature_optimizer.apply(surplus, rate)
-        self._move_target_critics()
+        self._temperature_optimizer.apply(surplus, self.scheduled("learning_rate"))
         return {
-            "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "temperature_loss": log_temperature * surplus,
             "temperature": temperature,
             "entropy": entropy,
         }
 
-    def _sample(
-        self, actor: Layers, observation: tf.Tensor, purpose: str
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """An action from the squashed Gaussian, and its log probability."""
-        mean, log_std = mean_and_log_std(perceptron(actor, observation))
-        noise = self.noise(purpose, observation)
-        raw = mean + tf.exp(log_std) * noise
-        # log(1 - tanh(raw)^2), in a form that stays finite where tanh saturates.
-        log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
-        log_density = -0.5 * (tf.square(noise) + math.log(2 * math.pi)) - log_std
-        return tf.tanh(raw), tf.reduce_sum(log_density - log_slope, axis=1, keepdims=True)
+    def _value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return lowest_value(self.critics, observation, action)
+
+    def _gain_of_switching(self, observation: tf.Tensor, draw: Draw, value: tf.Tensor) -> tf.Tensor:
+        """Zero, with the gradient of the value by the switches' chances.
+
+        Each switch is tried at each of its values with the others as drawn, which is unbiased and
+        costs their sum, not their product (Titsias and Lazaro-Gredilla, 2015).
+        """
+        options = sum(self.head.choices)
+        tried = tf.reshape(alternatives(self.head, draw.action), [-1, self.head.code_size])
+        values = self._value(tf.tile(observation, [options, 1]), tf.stop_gradient(tried))
+        gains = tf.stop_gradient(tf.transpose(tf.reshape(values, [options, -1])) - value)
+        chances = draw.soft_action[:, self.head.continuous :]
+        return tf.reduce_sum((chances - tf.stop_gradient(chances)) * gains, axis=1, keepdims=True)

@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from rl_service.agents.base import Batch
 from rl_service.agents.ddpg import DdpgAgent
-from rl_service.agents.networks import Variables
 from rl_service.config.train import TrainConfig
+from rl_service.networks.heads import ActionHead
+from rl_service.networks.variables import Variables
 
 ACTOR_PERIOD = 2
 TARGET_NOISE = 0.2
@@ -15,8 +16,8 @@ TARGET_NOISE_CLIP = 0.5
 class Td3Agent(DdpgAgent):
     critic_count = 2
 
-    def __init__(self, config: TrainConfig, observation_size: int, action_size: int) -> None:
-        super().__init__(config, observation_size, action_size)
+    def __init__(self, config: TrainConfig, input_size: int, actions: ActionHead) -> None:
+        super().__init__(config, input_size, actions)
         self._latest_actor_loss = tf.Variable(0.0)  # reported on the steps that skip the actor
 
     def variables_by_part(self) -> dict[str, Variables]:
@@ -25,7 +26,7 @@ class Td3Agent(DdpgAgent):
         return parts
 
     def _target_action(self, observation: tf.Tensor) -> tf.Tensor:
-        noise = TARGET_NOISE * self.noise("next", observation)
+        noise = TARGET_NOISE * self.noise("next", observation)("normal", self.head.continuous)
         noise = tf.clip_by_value(noise, -TARGET_NOISE_CLIP, TARGET_NOISE_CLIP)
         return tf.clip_by_value(super()._target_action(observation) + noise, -1.0, 1.0)
 

@@ -9,8 +9,11 @@ from typing import Any
 from absl import flags
 
 from rl_service.config.options import REQUIRED, convert_all, default_of, fields_of, plain, rules_of
+from rl_service.config.simulator import SimulatorOptions
 from rl_service.config.text import suggest
 from rl_service.errors import UsageError
+
+_SHORT_LIST = 30
 
 
 def parse(kind: type, arguments: list[str]) -> Any:
@@ -20,7 +23,7 @@ def parse(kind: type, arguments: list[str]) -> Any:
         define: Any = (
             flags.DEFINE_multi_string if rules_of(field).repeatable else flags.DEFINE_string
         )
-        if field.type is bool:
+        if _is_switch(field):
             define = flags.DEFINE_boolean
         define(name, None, rules_of(field).help, flag_values=values)
     try:
@@ -61,14 +64,32 @@ def full_help(field: dataclasses.Field) -> str:
     return rules.help + (f" Choices: {', '.join(rules.choices)}." if rules.choices else "")
 
 
+def grouped(kind: type) -> dict[str, dict[str, dataclasses.Field]]:
+    """The options by heading, with the class's `FIRST` on top. A short list has no headings."""
+    fields, first = fields_of(kind), getattr(kind, "FIRST", ())
+    if not any(rules_of(field).group for field in fields.values()) or len(fields) <= _SHORT_LIST:
+        return {"": fields}
+    groups = {"Start with these": {name: fields.pop(name) for name in first if name in fields}}
+    for name, field in fields.items():
+        usual = "The simulator" if name in fields_of(SimulatorOptions) else "This command"
+        groups.setdefault(rules_of(field).group or usual, {})[name] = field
+    return {heading: members for heading, members in groups.items() if members}
+
+
 def help_text(kind: type) -> str:
     width, indent = min(shutil.get_terminal_size().columns, 100), " " * 6
     lines = []
-    for name, field in fields_of(kind).items():
-        default = shown_default(field)
-        note = "required" if default_of(field) is REQUIRED else default and f"default {default}"
-        lines.append(f"  --{'[no]' * (field.type is bool)}{name}" + (note and f"  ({note})"))
-        lines += textwrap.wrap(
-            full_help(field), width, initial_indent=indent, subsequent_indent=indent
-        )
-    return "\n".join(lines)
+    for heading, fields in grouped(kind).items():
+        lines += ["", f"{heading}:"] if heading else []
+        for name, field in fields.items():
+            default = shown_default(field)
+            note = "required" if default_of(field) is REQUIRED else default and f"default {default}"
+            lines.append(f"  --{'[no]' * _is_switch(field)}{name}" + (note and f"  ({note})"))
+            lines += textwrap.wrap(
+                full_help(field), width, initial_indent=indent, subsequent_indent=indent
+            )
+    return "\n".join(lines).lstrip("\n")
+
+
+def _is_switch(field: dataclasses.Field) -> bool:
+    return field.type in (bool, bool | None)

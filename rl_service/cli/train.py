@@ -3,12 +3,14 @@
 import dataclasses
 import logging
 import shlex
+from typing import ClassVar
 
 from rl_service.cli.console import command_line, print_json
 from rl_service.cli.observers import OBSERVERS_HELP, make_observers
+from rl_service.config.given import given_values
 from rl_service.config.loading import read_config
 from rl_service.config.options import fields_of, option
-from rl_service.config.train import TrainConfig, given_values
+from rl_service.config.train import TrainConfig, overlay
 from rl_service.errors import Stopped
 from rl_service.training.run import TrainResult, train
 
@@ -21,10 +23,15 @@ class Options(TrainConfig):
     observers: tuple[str, ...] = option((), OBSERVERS_HELP)
     json: bool = option(False, "Print the result as one JSON object on stdout.")
 
+    FIRST: ClassVar = (
+        *("env", "env_kwargs", "env_python", "agent", "env_steps", "run_dir", "config", "seed"),
+        *("gamma", "eval_interval"),
+    )
+
 
 def run(options: Options) -> None:
     flags = {k: v for k, v in given_values(options).items() if k in fields_of(TrainConfig)}
-    config = TrainConfig(**(read_config(options.config) if options.config else {}) | flags)
+    config = TrainConfig(**overlay(read_config(options.config) if options.config else {}, flags))
     try:
         result = train(config, make_observers(options.observers))
     except Stopped:
@@ -36,9 +43,7 @@ def run(options: Options) -> None:
 
 
 def _summary(result: TrainResult) -> str:
-    lines = [
-        f"Finished: {result.train_step:,} train steps, {result.env_steps:,} environment steps."
-    ]
+    lines = [f"Finished: {result.env_steps:,} simulator steps, {result.train_step:,} train steps."]
     evaluate = f"{command_line('evaluate')} --run_dir={shlex.quote(str(result.run_dir))}"
     if result.best_mean_return is not None:
         best = f"{result.best_mean_return:,.1f} at train step {result.best_train_step:,}"

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.config.options import check_names, convert, fields_of, plain
-from rl_service.config.text import dump_yaml, read_yaml, suggest
-from rl_service.config.train import TrainConfig, stored_values
+from rl_service.config.text import read_yaml, suggest
+from rl_service.config.train import TrainConfig
 from rl_service.errors import UsageError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -44,8 +44,3 @@ def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
         return {key: plain(convert(fields[key], value)) for key, value in values.items()}
     except UsageError as error:
         raise UsageError(f"In {path}: {error}") from None
-
-
-def dump_config(config: TrainConfig) -> str:
-    """Every stored option, in a form that `read_config` accepts."""
-    return dump_yaml(stored_values(config))

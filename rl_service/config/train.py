@@ -1,159 +1,232 @@
 """Every option of a training run."""
 
-import dataclasses
-import re
-from pathlib import Path
-from typing import Any, Self
+# ruff: noqa: RUF009 (each of those calls returns a dataclass field)
 
-from rl_service.config.options import (
-    OnResume,
-    check_names,
-    fields_of,
-    option,
-    plain,
-    rules_of,
-)
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_service.config.agents import AGENTS
+from rl_service.config.given import RemembersGiven, given_values
+from rl_service.config.options import OnResume, fields_of, option, plain, rules_of
 from rl_service.config.schedule import Schedule
 from rl_service.config.simulator import SimulatorOptions, check_simulator
 from rl_service.config.text import suggest
 from rl_service.errors import UsageError
 
 INIT_PARTS = ("actor", "critic", "optimizers", "normalizer", "rnd", "replay")
+BUDGETS = ("env_steps", "train_steps")
+MOST_LAYERS = 64
 
 _FIXED, _GUARDED, _ONCE = OnResume.FIXED, OnResume.GUARDED, OnResume.ONCE
+_run = functools.partial(option, group="The run")
+_collecting = functools.partial(option, group="Steps and updates", on_resume=_GUARDED)
+_networks = functools.partial(option, group="Networks", on_resume=_FIXED)
+_learning = functools.partial(option, group="Learning", on_resume=_GUARDED)
+_replay = functools.partial(option, group="Replay and warm starts")
+_evaluation = functools.partial(option, group="Evaluation")
+_saving = functools.partial(option, group="Saving")
+_machine = functools.partial(option, group="The machine")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainConfig(SimulatorOptions):
+class TrainConfig(SimulatorOptions, RemembersGiven):
     """The options of `train`, converted and checked on construction.
 
-    An option that is left out takes the run's stored value when resuming, else its default.
+    An option that is left out takes the run's stored value when resuming. In a new run it takes
+    the agent's own default if there is one, and else the one shown here.
     """
 
-    agent: str = option("sac", "The algorithm.", choices=("sac", "ddpg", "td3"), on_resume=_FIXED)
-    run_dir: str | None = option(
+    agent: str = _run(
+        "sac",
+        "The algorithm. frugal needs the fewest simulator steps, and has defaults of its own.",
+        choices=AGENTS,
+        on_resume=_FIXED,
+    )
+    run_dir: str | None = _run(
         None, "The run's folder; runs/AGENT-ENV-seedSEED if unset.", on_resume=OnResume.UNSTORED
     )
-    seed: int = option(0, "Every random draw derives from it.", minimum=0, on_resume=_GUARDED)
+    seed: int = _run(0, "Every random draw derives from it.", minimum=0, on_resume=_GUARDED)
+    env_steps: int | None = _run(
+        None,
+        "The budget in simulator steps, warm-up included, in place of --train_steps.",
+        minimum=1,
+    )
+    train_steps: int = _run(20_000, "The budget in gradient updates.", minimum=0)
+    max_hours: float | None = _run(
+        None,
+        "Checkpoint and leave with status 75 after this long.",
+        above=0,
+        on_resume=OnResume.UNSTORED,
+    )
+    allow_config_change: bool = _run(
+        False, "Resume although a learning option has changed.", on_resume=OnResume.UNSTORED
+    )
 
-    train_steps: int = option(20_000, "Train up to this many gradient updates.", minimum=0)
-    warmup_steps: int = option(
+    warmup_steps: int = _collecting(
         1_000,
-        "Random steps before the first update. Steps in a starter buffer count.",
+        "Random simulator steps before the first update. A starter buffer's count.",
         minimum=0,
-        on_resume=_GUARDED,
     )
-    collect_steps_per_iteration: int = option(
-        1, "Steps in each environment an iteration; 0 is offline.", minimum=0, on_resume=_GUARDED
+    collect_steps_per_iteration: int = _collecting(
+        1, "Simulator steps in each environment an iteration; 0 is offline.", minimum=0
     )
-    updates_per_iteration: int = option(1, "Updates an iteration.", minimum=1, on_resume=_GUARDED)
+    updates_per_iteration: int = _collecting(1, "Updates an iteration.", minimum=1)
+    overlap: str = _collecting(
+        "auto",
+        "On: an iteration's updates run while its steps are taken, and see replay as it was before "
+        "them. Off: steps, then updates. auto is on with one step in each environment.",
+        choices=("auto", "on", "off"),
+    )
 
-    batch_size: int = option(256, "Transitions an update.", minimum=1, on_resume=_GUARDED)
-    hidden_sizes: tuple[int, ...] = option(
-        (256, 256), "Layer widths of the actor and critics.", minimum=1, on_resume=_FIXED
+    hidden_sizes: tuple[int, ...] = _networks(
+        (256, 256), "Layer widths of the actor and critics.", minimum=1, maximum=32_768
     )
-    learning_rate: Schedule = option(
-        Schedule.parse(1e-3), "Adam's step size, or a schedule.", minimum=0, on_resume=_GUARDED
+    critic_hidden_sizes: tuple[int, ...] | None = _networks(
+        None, "Layer widths of the critics alone.", minimum=1, maximum=32_768
     )
-    gamma: float = option(0.99, "The discount a step.", minimum=0, maximum=1, on_resume=_GUARDED)
-    tau: float = option(
-        0.005, "How far targets move an update.", above=0, maximum=1, on_resume=_GUARDED
+    activation: str = _networks(
+        "relu", "What follows each hidden layer.", choices=("relu", "elu", "silu", "tanh")
     )
-    n_step: int = option(1, "Steps in a return.", minimum=1, maximum=1000, on_resume=_FIXED)
-    reward_scale: float = option(
-        1.0, "Multiplies rewards for learning, not for reporting.", above=0, on_resume=_GUARDED
+    layer_norm: bool = _networks(
+        False, "Normalise each hidden layer. For frugal, in place of its batch norms."
     )
-    initial_temperature: float = option(
-        1.0, "SAC: the entropy weight before tuning.", above=0, on_resume=_GUARDED
+    history: int = _networks(
+        1,
+        "The policy sees this many of the newest observations, and the actions between them.",
+        minimum=1,
+        maximum=256,
     )
-    target_entropy: float | None = option(
-        None, "SAC: the entropy aimed at; minus the action count if unset.", on_resume=_GUARDED
+    normalize_observations: bool = _networks(
+        False, "Standardise observations by their running mean and variance."
     )
-    exploration_noise: Schedule = option(
+
+    gamma: float = _learning(0.99, "The discount a simulator step.", minimum=0, maximum=1)
+    n_step: int = _learning(
+        1, "Simulator steps in a return.", minimum=1, maximum=1000, on_resume=_FIXED
+    )
+    batch_size: int = _learning(256, "Transitions an update.", minimum=1, maximum=1_000_000)
+    learning_rate: Schedule = _learning(
+        Schedule.parse(1e-3), "Adam's step size, or a schedule.", minimum=0
+    )
+    actor_learning_rate: Schedule | None = _learning(
+        None, "The actor's own step size, or a schedule.", minimum=0
+    )
+    max_gradient_norm: float | None = _learning(
+        None, "Shorten each network's gradient to this length.", above=0
+    )
+    tau: float = _learning(0.005, "How far targets move an update.", above=0, maximum=1)
+    reward_scale: float = _learning(
+        1.0, "Multiplies rewards for learning, not for reporting. frugal finds its own.", above=0
+    )
+    clip_reward: float | None = _learning(
+        None, "For learning, cut rewards off at plus and minus this, before any scaling.", above=0
+    )
+    initial_temperature: float = _learning(
+        1.0, "SAC, frugal: the entropy weight before tuning.", above=0
+    )
+    target_entropy: float | None = _learning(
+        None, "SAC, frugal: the entropy aimed at; it follows the actions if unset."
+    )
+    exploration_noise: Schedule = _learning(
         Schedule.parse(0.1),
         "DDPG, TD3: the noise's deviation on actions in [-1, 1], or a schedule.",
         minimum=0,
-        on_resume=_GUARDED,
     )
-    noise_type: str = option(
+    noise_type: str = _learning(
         "gaussian",
         "DDPG, TD3: independent noise, or Ornstein-Uhlenbeck.",
         choices=("gaussian", "ou"),
-        on_resume=_GUARDED,
     )
-    normalize_observations: bool = option(
-        False, "Standardise observations by their running mean and variance.", on_resume=_FIXED
-    )
-    rnd_weight: Schedule = option(
+    rnd_weight: Schedule = _learning(
         Schedule.parse(0),
         "Weight of the Random Network Distillation bonus, or a schedule.",
         minimum=0,
-        on_resume=_GUARDED,
     )
-    bc_weight: Schedule = option(
+    bc_weight: Schedule = _learning(
         Schedule.parse(0),
         "Weight of the behaviour-cloning term, or a schedule. TD3+BC's alpha 2.5 is 0.4 here.",
         minimum=0,
-        on_resume=_GUARDED,
     )
 
-    replay_backend: str = option("auto", "auto, reverb, tf_uniform or module:Class.")
-    replay_capacity: int = option(1_000_000, "The newest steps kept.", minimum=1)
-    save_replay: bool = option(True, "Keep replay in checkpoints. If not, a resume warms up anew.")
-    starter_buffer: str | None = option(
+    replay_backend: str = _replay("auto", "auto, reverb, tf_uniform or module:Class.")
+    replay_capacity: int = _replay(1_000_000, "The newest simulator steps kept.", minimum=1)
+    starter_buffer: str | None = _replay(
         None, "A buffer or run folder whose steps are copied in.", on_resume=_ONCE
     )
-    init_from: str | None = option(None, "A run to take --init_parts from.", on_resume=_ONCE)
-    init_parts: tuple[str, ...] = option(
+    init_from: str | None = _replay(None, "A run to take --init_parts from.", on_resume=_ONCE)
+    init_parts: tuple[str, ...] = _replay(
         (),
         "What to take from --init_from; actor, critic and normalizer if unset.",
         choices=INIT_PARTS,
         on_resume=_ONCE,
     )
 
-    log_interval: int = option(1_000, "Train steps between train metrics; 0 is never.", minimum=0)
-    eval_interval: int = option(5_000, "Train steps between evaluations; 0 is never.", minimum=0)
-    eval_episodes: int = option(10, "Episodes an evaluation.", minimum=1)
-    export_interval: int = option(
+    eval_interval: int = _evaluation(
+        5_000, "Train steps between evaluations; 0 is never.", minimum=0
+    )
+    eval_episodes: int = _evaluation(10, "Episodes an evaluation.", minimum=1, maximum=100_000)
+    eval_env_kwargs: dict[str, Any] = _evaluation(
+        {}, "Laid over --env_kwargs for evaluation, to test in conditions that training never saw."
+    )
+    stop_at_return: float | None = _evaluation(
+        None, "Finish early once an evaluation's mean return reaches this."
+    )
+    patience: int | None = _evaluation(
+        None, "Finish early after this many evaluations without a new best.", minimum=1
+    )
+
+    log_interval: int = _saving(1_000, "Train steps between train metrics; 0 is never.", minimum=0)
+    export_interval: int = _saving(
         50_000, "Train steps between policy exports; there is also one at the end.", minimum=0
     )
-    checkpoint_interval: int = option(
+    checkpoint_interval: int = _saving(
         5_000, "Train steps between checkpoints; there is also one at every stop.", minimum=0
     )
-    checkpoint_seconds: float = option(
+    checkpoint_seconds: float = _saving(
         300.0, "Also checkpoint after this long without one; 0 is never.", minimum=0
     )
-    keep_checkpoints: int = option(3, "Checkpoints and policy exports kept.", minimum=1)
-    record_episodes: bool = option(False, "Write collected episodes to RUN/episodes/.")
-
-    intra_op_threads: int = option(
-        0, "Threads within an op, which affect rounding; 0 picks a number and stores it.", minimum=0
-    )
-    inter_op_threads: int = option(0, "Ops run at once; 0 follows the cores.", minimum=0)
-
-    allow_config_change: bool = option(
-        False, "Resume although a learning option has changed.", on_resume=OnResume.UNSTORED
-    )
-    drop_damaged_replay: bool = option(
+    keep_checkpoints: int = _saving(3, "Checkpoints and policy exports kept.", minimum=1)
+    save_replay: bool = _saving(True, "Keep replay in checkpoints. If not, a resume warms up anew.")
+    record_episodes: bool = _saving(False, "Write collected episodes to RUN/episodes/.")
+    drop_damaged_replay: bool = _saving(
         False, "Resume without the steps in damaged replay files.", on_resume=OnResume.UNSTORED
     )
 
-    def __new__(cls, **given: Any) -> Self:
-        check_names(cls, given, "TrainConfig")
-        config = super().__new__(cls)
-        object.__setattr__(config, "_given", frozenset(given))
-        return config
+    intra_op_threads: int = _machine(
+        0,
+        "Threads within an op, which affect rounding; 0 picks a number and stores it.",
+        minimum=0,
+        maximum=1024,
+    )
+    inter_op_threads: int = _machine(
+        0, "Ops run at once; 0 follows the cores.", minimum=0, maximum=1024
+    )
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _given: object) -> None:  # type: ignore[override]
         super().__post_init__()
-        if not self.hidden_sizes:
-            raise UsageError("hidden_sizes is empty, but needs a layer or more, such as 256,256.")
+        for name in ("hidden_sizes", "critic_hidden_sizes"):
+            sizes = getattr(self, name)
+            if sizes is not None and not 1 <= len(sizes) <= MOST_LAYERS:
+                found = f"has {len(sizes)} layers" if sizes else "is empty"
+                raise UsageError(
+                    f"{name} {found}, but needs from 1 to {MOST_LAYERS}, such as 256,256."
+                )
 
 
-def given_values(config: TrainConfig) -> dict[str, Any]:
-    """The options that were set, as opposed to left at their defaults."""
-    given = vars(config)["_given"]
-    return {name: getattr(config, name) for name in fields_of(config) if name in given}
+def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options over those of a preset. A budget in either unit replaces one in the other."""
+    has_budget = any(given.get(name) is not None for name in BUDGETS)
+    return {k: v for k, v in base.items() if not (has_budget and k in BUDGETS)} | dict(given)
+
+
+def check_budget(config: TrainConfig) -> None:
+    """For the options as they were given, before any stored ones are merged in."""
+    if config.env_steps and "train_steps" in given_values(config):
+        raise UsageError("env_steps and train_steps are two ways to give the budget. Choose one.")
 
 
 def stored_values(config: Any) -> dict[str, Any]:
@@ -179,6 +252,10 @@ def check_consistent(config: TrainConfig) -> None:
         raise UsageError("starter_buffer and init_parts=replay both fill the buffer. Choose one.")
     if config.collect_steps_per_iteration == 0 and not config.save_replay:
         raise UsageError("An offline run could not resume without replay. Drop --nosave_replay.")
+    if config.collect_steps_per_iteration == 0 and config.env_steps:
+        raise UsageError("An offline run takes no simulator steps. Give --train_steps instead.")
+    if (config.stop_at_return is not None or config.patience) and not config.eval_interval:
+        raise UsageError("stop_at_return and patience need evaluations. Set --eval_interval.")
     check_backend_name(config.replay_backend)
     check_simulator(config)
 

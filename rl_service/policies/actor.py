@@ -1,65 +1,83 @@
-"""The trained policy in NumPy: one action takes a tenth of the time of a call into TensorFlow."""
+"""The trained policy in NumPy."""
 
-from collections.abc import Sequence
+import dataclasses
 
 import numpy as np
 
-from rl_service.envs.features import Features
 from rl_service.envs.spaces import Spaces
+from rl_service.networks.encoding import Encoding
+from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.base import Moment
-from rl_service.policies.layout import split_layers
-from rl_service.policies.normalizer import Normalizer
+from rl_service.policies.normalizer import Normalizer, standardize
 from rl_service.storage.state import State
 
-LOG_STD_RANGE = (-20.0, 2.0)
+_MOST_RUNNING_EPISODES = 4096  # whose past is kept
 
 
 class Actor:
-    """A ReLU network whose outputs are action means, then (for SAC) log deviations, before tanh."""
-
     def __init__(
-        self,
-        spaces: Spaces,
-        sizes: Sequence[int],
-        weights: np.ndarray,
-        normalizer: Normalizer | None,
+        self, encoding: Encoding, network: NumpyNetwork, normalizer: Normalizer | None
     ) -> None:
-        self.spaces, self.sizes, self.normalizer = spaces, tuple(sizes), normalizer
-        self.features = Features(spaces.observation)
-        self.weights = weights.copy()  # assign into it: `layers` are views
-        self.layers = split_layers(self.weights, sizes)
+        self.encoding, self.network, self.normalizer = encoding, network, normalizer
+        self.spaces = encoding.spaces
+        has_deviations = network.spec.sizes[-1] > encoding.actions.code_size
+        is_stochastic = has_deviations or bool(encoding.actions.choices)
+        self.head = dataclasses.replace(encoding.actions, is_stochastic=is_stochastic)
+        self._pasts: dict[int, np.ndarray | None] = {}  # by episode, the least recent first
 
-    @property
-    def is_gaussian(self) -> bool:
-        return self.sizes[-1] > self.spaces.action.size
+    def shift_and_scale(self) -> np.ndarray | None:
+        """For a whole input."""
+        normalizer = self.normalizer
+        return self.encoding.over_inputs(normalizer.shift_and_scale) if normalizer else None
 
-    def outputs(self, observations: np.ndarray) -> np.ndarray:
-        x = self.features(observations)
-        if self.normalizer:
-            x = self.normalizer(x)
-        for index in range(0, len(self.layers), 2):
-            # einsum, not @: BLAS would wake threads that compete with TensorFlow's, and its
-            # rounding would depend on how many environments share the batch.
-            x = np.einsum("...i,io->...o", np.maximum(x, 0) if index else x, self.layers[index])
-            x += self.layers[index + 1]
-        return x
+    def outputs(self, observations: np.ndarray, past: np.ndarray | None = None) -> np.ndarray:
+        """With no `past`, as at an episode's start."""
+        x = self.encoding.features(observations)
+        if self.encoding.past_size:
+            x = np.concatenate([x, self.encoding.first_past(x) if past is None else past], -1)
+        statistics = self.shift_and_scale()
+        return self.network(x if statistics is None else standardize(x, statistics))
 
-    def greedy_actions(self, observations: np.ndarray) -> np.ndarray:
-        means = self.outputs(observations)[..., : self.spaces.action.size]
-        return self.spaces.from_unit_action(np.tanh(means))
+    def greedy(
+        self, observations: np.ndarray, past: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Actions in the environment's units, and the past to pass next time, if it has one."""
+        actions = self.encoding.decode(self.head.greedy(self.outputs(observations, past)))
+        return actions, self.next_past(past, observations, actions)
+
+    def next_past(
+        self, past: np.ndarray | None, observations: np.ndarray, actions: np.ndarray
+    ) -> np.ndarray | None:
+        if not (encoding := self.encoding).past_size:
+            return None
+        features = encoding.features(observations)
+        past = encoding.first_past(features) if past is None else past
+        return encoding.next_past(past, features, encoding.encode(actions))
 
     def act(self, moment: Moment) -> np.ndarray:
-        return self.greedy_actions(moment.observation)
+        past = self._pasts.pop(moment.episode, None)
+        action, past = self.greedy(moment.observation, past if moment.step else None)
+        self._pasts[moment.episode] = past
+        if len(self._pasts) > _MOST_RUNNING_EPISODES:
+            del self._pasts[next(iter(self._pasts))]
+        return action
+
+    def arrays(self) -> list[np.ndarray | None]:
+        """All that decides its actions."""
+        measured = [self.network.statistics] if len(self.network.statistics) else []
+        return [self.network.weights, self.shift_and_scale(), *measured]
 
     def state_dict(self) -> State:
         """All that acting needs, but for the spaces."""
         normalizer = self.normalizer and self.normalizer.state_dict()
-        return {"sizes": list(self.sizes), "weights": self.weights.copy(), "normalizer": normalizer}
+        return {**self.network.state_dict(), "normalizer": normalizer}
 
     @classmethod
     def from_state(cls, spaces: Spaces, state: State) -> "Actor":
+        network, plain = NumpyNetwork.from_state(state), Encoding(spaces)
+        history = 1 + (network.spec.sizes[0] - plain.input_size) // plain.pair_size
         normalizer = None
         if state["normalizer"]:
-            normalizer = Normalizer(state["sizes"][0])
+            normalizer = Normalizer(plain.input_size)
             normalizer.load_state_dict(state["normalizer"])
-        return cls(spaces, state["sizes"], state["weights"], normalizer)
+        return cls(Encoding(spaces, history), network, normalizer)

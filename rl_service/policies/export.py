@@ -2,12 +2,16 @@
 
 import contextlib
 import importlib.util
+import io
 import os
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError, UsageError
+from rl_service.policies import ports
 from rl_service.policies.trained import TrainedPolicy
 from rl_service.storage import files
 
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
 
 FORMATS = ("saved_model", "onnx", "tflite")
 _ONNX_OPSET = 15
+_NOT_IN_LITE = ("uint64",)
 
 
 def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None) -> None:
@@ -32,20 +37,33 @@ def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None
     if format == "onnx" and not importlib.util.find_spec("tf2onnx"):
         raise UsageError('ONNX export needs the onnx extra: pip install ".[onnx]"')
 
-    import tensorflow as tf
+    if format == "tflite":
+        _require_lite_types(policy.actor.spaces)
 
-    from rl_service.policies.exportable import ExportableActor, saving_quietly
+    from rl_service.policies.exportable import ExportableActor, saving
 
-    model = ExportableActor(policy.actor)
+    model = ExportableActor(policy.actor, policy.names)
     model.assign(policy.actor, policy.train_step)
-    with files.staged(output.absolute()) as temporary, saving_quietly():
-        if format == "saved_model":
-            try:
+    try:
+        with files.staged(output.absolute()) as temporary, saving():
+            if format == "saved_model":
                 model.saver().save(str(temporary))
-            except tf.errors.OpError as error:  # how TensorFlow reports a full disk
-                raise RunError(f"Could not write {output}: {error.message}") from error
-        else:
-            temporary.write_bytes(_to_onnx(model) if format == "onnx" else _to_tflite(model))
+                model.describe_in(temporary)
+            else:
+                temporary.write_bytes(_to_onnx(model) if format == "onnx" else _to_tflite(model))
+    except OSError as error:
+        raise RunError(f"Could not write {output}: {error.strerror or error}.") from error
+
+
+def _require_lite_types(spaces: Spaces) -> None:
+    for kind, space in (("observation", spaces.observation), ("action", spaces.action)):
+        for leaf in space.leaves:
+            if leaf.dtype.name in _NOT_IN_LITE:
+                name = f"{kind} {leaf.name!r}" if leaf.path else kind
+                raise UsageError(
+                    f"The {name} is {leaf.dtype}, which TFLite cannot convert. Export as ONNX or "
+                    "SavedModel, or declare it as int64 or float32."
+                )
 
 
 def _to_onnx(model: "ExportableActor") -> bytes:
@@ -55,19 +73,22 @@ def _to_onnx(model: "ExportableActor") -> bytes:
     proto, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_ONNX_OPSET)
     for port in (*proto.graph.input, *proto.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    proto.metadata_props.add(key=ports.FILE_NAME, value=model.interface.decode())
     return proto.SerializeToString()
 
 
 def _to_tflite(model: "ExportableActor") -> bytes:
     import tensorflow as tf
 
-    # TFLite can cast to and from float64, but has no arithmetic in it.
-    function = model.flat_function(arithmetic=tf.float32)
-    concrete = function.get_concrete_function()
+    concrete = model.flat_function(is_lite=True).get_concrete_function()
     owner = tf.Module()  # without one, the model gets no signature, and so no names
     owner.weights = list(concrete.variables)
     with _silenced():
-        return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner)
+        content = io.BytesIO(converter.convert())
+    with zipfile.ZipFile(content, "a") as archive:  # which is how TFLite models carry files
+        archive.writestr(zipfile.ZipInfo(ports.FILE_NAME), model.interface)
+    return content.getvalue()
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """An actor as a self-contained graph, from raw observations to the environment's own units."""
 
 import contextlib
+import errno
 import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,23 @@ from tf_agents.specs import BoundedTensorSpec
 
 from rl_service.envs.spaces import FlatSpace
 from rl_service.errors import DamageError, describe
-from rl_service.policies import graph
+from rl_service.networks import graph_heads
+from rl_service.networks.graph import Pass
+from rl_service.networks.spec import NumpyNetwork, join
+from rl_service.policies import graph, ports
 from rl_service.policies.actor import Actor
 from rl_service.policies.normalizer import Normalizer
+from rl_service.policies.ports import port_names
+
+_NAME = re.compile(r"[a-z0-9_./-]*")
 
 
 @contextlib.contextmanager
-def saving_quietly() -> Iterator[None]:
-    """PolicySaver warns about its own argument names, and that we offer no distribution()."""
+def saving() -> Iterator[None]:
+    """Turns TensorFlow's report of a failed write into an OSError, and hushes PolicySaver.
+
+    That warns about its own argument names, and that we offer no distribution().
+    """
 
     def is_error(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
@@ -29,82 +40,101 @@ def saving_quietly() -> Iterator[None]:
     logging.getLogger("absl").addFilter(is_error)
     try:
         yield
+    except tf.errors.OpError as error:
+        causes = (code for code in errno.errorcode if os.strerror(code) in error.message)
+        if code := next(causes, None):
+            raise OSError(code, os.strerror(code)) from error
+        raise
     finally:
         logging.getLogger("absl").removeFilter(is_error)
 
 
 class ExportableActor:
-    def __init__(self, actor: Actor) -> None:
-        self._spaces, self._features = actor.spaces, actor.features
-        self._layers = [tf.Variable(layer, trainable=False) for layer in actor.layers]
-        normalizer = actor.normalizer
-        self._statistics = tf.Variable(normalizer.shift_and_scale) if normalizer else None
+    def __init__(self, actor: Actor, names: ports.Names) -> None:
+        self._encoding, self._spaces, self._head = actor.encoding, actor.spaces, actor.head
+        self.interface = ports.describe_interface(actor, names)
+        self._state_size = ports.state_size(actor)
+        self._arrays = [tf.Variable(array, trainable=False) for array in actor.network.arrays]
+        spec, count = actor.network.spec, len(actor.network.spec.weight_shapes)
+        self._network = Pass(spec, self._arrays[:count], self._arrays[count:])
+        self._scaling = [tf.Variable(actor.shift_and_scale())] if actor.normalizer else []
         self._noise = tf.Variable(0.0, trainable=False)
         self._train_step = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def assign(self, actor: Actor, train_step: int, exploration_noise: float = 0.0) -> None:
-        for variable, layer in zip(self._layers, actor.layers, strict=True):
-            variable.assign(layer)
-        if actor.normalizer and self._statistics is not None:
-            self._statistics.assign(actor.normalizer.shift_and_scale)
+        for variable, array in zip(self._arrays, actor.network.arrays, strict=True):
+            variable.assign(array)
+        for variable in self._scaling:
+            variable.assign(actor.shift_and_scale())
         self._noise.assign(exploration_noise)
         self._train_step.assign(train_step)
 
-    def observation_spec(self, *outer: int | None) -> Any:
-        """Nested like the observation space."""
-        return self._spaces.observation.nest(self._input_specs(*outer))
+    def describe_in(self, saved_model: Path) -> None:
+        (saved_model / "assets.extra").mkdir(exist_ok=True)
+        (saved_model / "assets.extra" / ports.FILE_NAME).write_bytes(self.interface)
 
-    def actions(
-        self, observation: Any, explore: bool = False, arithmetic: tf.DType = tf.float64
-    ) -> Any:
-        """For a batch of observations. `arithmetic` is for the scaling to the action range."""
-        x = self._to_features(observation)
-        if self._statistics is not None:
-            x = graph.standardize(x, self._statistics)
-        outputs = graph.perceptron(self._layers, x)
-        unit = graph.unit_actions(
-            outputs, self._spaces.action.size, self._noise if explore else None
-        )
-        return self._to_env_units(tf.cast(unit, arithmetic))
-
-    def flat_function(self, explore: bool = False, arithmetic: tf.DType = tf.float64) -> Any:
+    def flat_function(self, explore: bool = False, is_lite: bool = False) -> Any:
         """For runtimes that know no nesting: one named input or output for each array."""
-        observations, actions = self._spaces.observation, self._spaces.action
+        count = len(self._spaces.observation.leaves)
+        names = port_names("action", self._spaces.action) + [ports.STATE_OUT] * bool(
+            self._state_size
+        )
 
         def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-            nested = self.actions(observations.nest(list(inputs)), explore, arithmetic)
-            parts = [leaf.pick(nested) for leaf in actions.leaves]
-            return dict(zip(_names("action", actions), parts, strict=True))
+            # TFLite can cast to and from float64, but has no arithmetic in it.
+            arithmetic = tf.float32 if is_lite else tf.float64
+            actions, state = self._step(inputs[:count], inputs[count:], explore, arithmetic)
+            return dict(zip(names, [*actions, *state], strict=True))
 
-        return tf.function(serve, input_signature=self._input_specs(None), autograph=False)
+        specs = [*self._input_specs(None), *self._state_specs(None)]
+        return tf.function(serve, input_signature=specs, autograph=False)
 
     def saver(self, explore: bool = False) -> policy_saver.PolicySaver:
-        """Its SavedModel has the usual `action(time_step)`.
+        """Its SavedModel has the usual `action(time_step, policy_state)`.
 
-        Beside that, `act` and the default serving signature take nothing but observations.
+        Beside that, `act` and the default serving signature take no time step.
         """
-        space = self._spaces.action
+        observations, actions = self._spaces.observation, self._spaces.action
+
+        def step(observation: Any, state: Any) -> tuple[Any, Any]:
+            parts = [_pick(observation, leaf.path) for leaf in observations.leaves]
+            chosen, after = self._step(parts, tf.nest.flatten(state), explore, tf.float64)
+            return _nest(actions, chosen), tf.nest.pack_sequence_as(state, after)
+
         action_specs = [
             BoundedTensorSpec(
                 leaf.shape,
                 leaf.dtype,
-                space.low[leaf.columns].reshape(leaf.shape),
-                space.high[leaf.columns].reshape(leaf.shape),
+                *(
+                    side[leaf.columns].reshape(leaf.shape).astype(leaf.dtype)
+                    for side in (actions.low, actions.high)
+                ),
                 name,
             )
-            for leaf, name in zip(space.leaves, _names("action", space), strict=True)
+            for leaf, name in zip(actions.leaves, port_names("action", actions), strict=True)
         ]
-        statistics = [] if self._statistics is None else [self._statistics]
         policy = graph.FunctionPolicy(
-            self.observation_spec(),
-            space.nest(action_specs),
-            lambda observation: self.actions(observation, explore),
-            [*self._layers, *statistics, self._noise],  # `read_exported_actor` relies on this order
+            _nest(observations, self._input_specs()),
+            _nest(actions, action_specs),
+            step,
+            [
+                *self._arrays,
+                *self._scaling,
+                self._noise,
+            ],  # `read_exported_actor` relies on this order
+            next(iter(self._state_specs()), ()),
         )
-        saver = policy_saver.PolicySaver(policy, train_step=self._train_step)
+        saver = policy_saver.PolicySaver(
+            policy,
+            train_step=self._train_step,
+            use_nest_path_signatures=all(map(_can_name_ports, (observations, actions))),
+        )
         act = tf.function(
-            lambda observation: self.actions(observation, explore),
-            input_signature=[self.observation_spec(None)],
+            step if self._state_size else lambda observation: step(observation, ())[0],
+            input_signature=[
+                _nest(observations, self._input_specs(None)),
+                *self._state_specs(None),
+            ],
             autograph=False,
         )
         saver.register_concrete_function("act", act)
@@ -115,15 +145,41 @@ class ExportableActor:
         space = self._spaces.observation
         return [
             tf.TensorSpec([*outer, *leaf.shape], leaf.dtype, name)
-            for leaf, name in zip(space.leaves, _names("observation", space), strict=True)
+            for leaf, name in zip(space.leaves, port_names("observation", space), strict=True)
         ]
+
+    def _state_specs(self, *outer: int | None) -> list[tf.TensorSpec]:
+        size = self._state_size
+        return [tf.TensorSpec([*outer, size], name=ports.STATE_IN)] if size else []
+
+    def _step(
+        self, observation: Any, state: Any, explore: bool, arithmetic: tf.DType
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """From one batch for each array of the observation, and the state if there is one."""
+        x = features = self._to_features(observation)
+        if state:
+            no_action = tf.zeros([tf.shape(x)[0], self._head.code_size])
+            first = tf.concat([features, no_action] * (self._encoding.history - 1), axis=1)
+            has_begun = state[0][:, :1]
+            past = has_begun * state[0][:, 1:] + (1 - has_begun) * first
+            x = tf.concat([features, past], axis=1)
+        for shift_and_scale in self._scaling:
+            x = graph.standardize(x, shift_and_scale)
+        if explore:
+            code = graph_heads.explore(self._head, self._network(x), self._noise)
+        else:
+            code = graph_heads.greedy(self._head, self._network(x))
+        if state:
+            joined = tf.concat([tf.ones_like(has_begun), features, code, past], axis=1)
+            state = [joined[:, : self._state_size]]
+        return self._to_env_units(tf.cast(code, arithmetic)), list(state)
 
     def _to_features(self, observation: Any) -> tf.Tensor:
         columns = [
-            tf.reshape(tf.cast(leaf.pick(observation), tf.float32), [-1, int(np.prod(leaf.shape))])
-            for leaf in self._spaces.observation.leaves
+            tf.reshape(tf.cast(part, tf.float32), [-1, int(np.prod(leaf.shape))])
+            for part, leaf in zip(observation, self._spaces.observation.leaves, strict=True)
         ]
-        flat, features = tf.concat(columns, axis=1), self._features
+        flat, features = tf.concat(columns, axis=1), self._encoding.features
         if not features.has_one_hot:
             return flat
         picked = tf.gather(flat, features.source.astype(np.int32), axis=1)
@@ -131,48 +187,61 @@ class ExportableActor:
         is_one_hot = features.is_one_hot.astype(np.float32)
         return matches * is_one_hot + picked * (1 - is_one_hot)
 
-    def _to_env_units(self, unit: tf.Tensor) -> Any:
-        spaces, dtype = self._spaces, unit.dtype.as_numpy_dtype
-        low, high = spaces.action.low.astype(dtype), spaces.action.high.astype(dtype)
+    def _to_env_units(self, code: tf.Tensor) -> list[tf.Tensor]:
+        space, dtype = self._spaces.action, code.dtype.as_numpy_dtype
+        low, high = space.low.astype(dtype), space.high.astype(dtype)
         # Rounded inwards, so that float32 arithmetic cannot overstep a float64 bound.
-        low = np.where(low < spaces.action.low, np.nextafter(low, high), low)
-        high = np.where(high > spaces.action.high, np.nextafter(high, low), high)
-        flat = unit * spaces.action_radius.astype(dtype) + spaces.action_centre.astype(dtype)
+        low = np.where(low < space.low, np.nextafter(low, high), low)
+        high = np.where(high > space.high, np.nextafter(high, low), high)
+        matrix, offset = self._encoding.decoder()
+        flat = tf.matmul(code, matrix.astype(dtype)) + offset.astype(dtype)
         flat = tf.minimum(tf.maximum(flat, low), high)
-        return spaces.action.nest(
-            [
-                tf.cast(tf.reshape(flat[:, leaf.columns], [-1, *leaf.shape]), leaf.dtype)
-                for leaf in spaces.action.leaves
-            ]
-        )
+        return [
+            tf.cast(tf.reshape(flat[:, leaf.columns], [-1, *leaf.shape]), leaf.dtype)
+            for leaf in space.leaves
+        ]
+
+
+def _nest(space: FlatSpace, values: list[Any]) -> Any:
+    """A SavedModel's dicts have only text for keys."""
+
+    def with_text_keys(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {str(key): with_text_keys(value) for key, value in part.items()}
+        return tuple(map(with_text_keys, part)) if isinstance(part, tuple) else part
+
+    return with_text_keys(space.nest(values))
+
+
+def _pick(nested: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        nested = nested[str(key) if isinstance(nested, Mapping) else key]
+    return nested
+
+
+def _can_name_ports(space: FlatSpace) -> bool:
+    """Whether TensorFlow takes each array's path for a name. If not, they get `port_names`."""
+    paths = {"/".join(map(str, leaf.path)).lower() for leaf in space.leaves}
+    return len(paths) == len(space.leaves) and all(map(_NAME.fullmatch, paths))
 
 
 def read_exported_actor(weights: Path, like: Actor) -> Actor:
     """The actor in a `policy_checkpoint_<step>` folder of ours, read without its graph."""
+    shapes = [array.shape for array in like.network.arrays]
     try:
         reader = tf.train.load_checkpoint(str(weights / "variables" / "variables"))
         arrays = [
             reader.get_tensor(f"model_variables/{index}/.ATTRIBUTES/VARIABLE_VALUE")
-            for index in range(len(like.layers) + bool(like.normalizer))
+            for index in range(len(shapes) + bool(like.normalizer))
         ]
-        if [array.shape for array in arrays[: len(like.layers)]] != [x.shape for x in like.layers]:
+        if [array.shape for array in arrays[: len(shapes)]] != shapes:
             raise ValueError("its layers are not those of this run")
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
         raise DamageError(f"{weights} is damaged: {describe(error)}") from None
     normalizer = None
     if like.normalizer:
-        normalizer = Normalizer(like.sizes[0])
-        normalizer.shift_and_scale = arrays.pop()
-    flat = np.concatenate([array.ravel() for array in arrays])
-    return Actor(like.spaces, like.sizes, flat, normalizer)
-
-
-def _names(prefix: str, space: FlatSpace) -> list[str]:
-    """Each array's path, as in `observation_room_air`: lower case, since TensorFlow insists."""
-    names: list[str] = []
-    for leaf in space.leaves:
-        name = re.sub("[^a-z0-9]", "_", "_".join(map(str, (prefix, *leaf.path))).lower())
-        while name in names:
-            name += "_"
-        names.append(name)
-    return names
+        normalizer = Normalizer(size := like.encoding.features.size)
+        normalizer.shift_and_scale = arrays.pop()[:, :size]
+    flat, count = join(arrays), len(like.network.weights)
+    network = NumpyNetwork(like.network.spec, flat[:count], flat[count:])
+    return Actor(like.encoding, network, normalizer)

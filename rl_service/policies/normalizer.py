@@ -8,6 +8,11 @@ CLIP = 10.0  # deviations
 _SMALLEST_VARIANCE = 1e-8
 
 
+def standardize(inputs: np.ndarray, shift_and_scale: np.ndarray) -> np.ndarray:
+    shift, scale = shift_and_scale
+    return np.minimum(np.maximum((inputs - shift) * scale, -CLIP), CLIP)
+
+
 class Normalizer:
     """The mean and variance of every observation recorded, kept in float64 by Chan's method."""
 
@@ -28,10 +33,6 @@ class Normalizer:
                 "squares": self._squares + ((batch - batch_mean) ** 2).sum(axis=0) + between,
             }
         )
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        shift, scale = self.shift_and_scale
-        return np.minimum(np.maximum((features - shift) * scale, -CLIP), CLIP)
 
     def state_dict(self) -> State:
         return {"count": self._count, "mean": self._mean, "squares": self._squares}

@@ -158,6 +158,7 @@ class _InEpisodes:
 def _batch_of_one(spec: Any, value: Any) -> Any:
     """The value in the spec's own containers, dtypes and shapes."""
     if isinstance(spec, Mapping):
+        value = {str(key): part for key, part in dict(value).items()}  # as a SavedModel has them
         return {key: _batch_of_one(part, value[key]) for key, part in spec.items()}
     if isinstance(spec, list | tuple):
         parts = [_batch_of_one(*pair) for pair in zip(spec, value, strict=True)]

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from rl_service.policies.actor import Actor
 from rl_service.policies.base import Policy
 from rl_service.policies.choice import Choice
 from rl_service.policies.policy_folder import exported_steps
+from rl_service.policies.ports import Names
 from rl_service.replay.folder import StoredSteps
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.run_folder import RunFolder
@@ -26,13 +27,18 @@ from rl_service.storage.state import digest
 
 @dataclass(frozen=True)
 class TrainedPolicy:
-    """Call it on a raw observation, or a batch, for greedy actions in the environment's units."""
+    """Call it on a raw observation, or a batch, for greedy actions in the environment's units.
+
+    One trained with a history keeps that itself, so `reset` it between episodes.
+    """
 
     path: Path
     train_step: int
     actor: Actor
     env: EnvSpec
     seed: int  # the run's
+    names: Names = field(default_factory=dict)
+    _past: list[np.ndarray] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -45,14 +51,22 @@ class TrainedPolicy:
     def __call__(self, observation: Any) -> Any:
         spaces = self.actor.spaces
         flat = _flatten(spaces.observation, observation)
-        return spaces.action.unflatten(self.actor.greedy_actions(flat))
+        past = self._past.pop() if self._past else None
+        if past is not None and past.shape[:-1] != flat.shape[:-1]:
+            self._past.append(past)
+            raise UsageError(
+                "The batch has changed its size within an episode. Call reset() first."
+            )
+        actions, past = self.actor.greedy(flat, past)
+        self._past.extend([] if past is None else [past])
+        return spaces.action.unflatten(actions)
 
     def reset(self) -> None:
-        """Does nothing. It is here so that callers can treat this and a recurrent policy alike."""
+        """Begins an episode."""
+        self._past.clear()
 
     def fingerprint(self) -> str:
-        normalizer = self.actor.normalizer
-        return digest([self.actor.weights, normalizer and normalizer.shift_and_scale])
+        return digest(self.actor.arrays())
 
     def bind(self, spaces: Spaces) -> Policy:
         """The bounds of continuous observations may differ, as they do not enter the network."""
@@ -105,8 +119,8 @@ def _policy_of(run: RunFolder, checkpoint: Checkpoint) -> TrainedPolicy:
     parts, config = checkpoint.parts, checkpoint.parts["config"]
     spaces = StoredSteps.of_checkpoint(run, checkpoint).spaces
     actor = Actor.from_state(spaces, {**parts["actor"], "normalizer": parts.get("normalizer")})
-    env = EnvSpec(config["env"], config["env_kwargs"])
-    return TrainedPolicy(run.path, checkpoint.train_step, actor, env, config["seed"])
+    env, names = EnvSpec.of(config), parts.get("names", {})
+    return TrainedPolicy(run.path, checkpoint.train_step, actor, env, config["seed"], names)
 
 
 def _retained_steps(run: RunFolder) -> dict[Path, int]:

@@ -1,5 +1,6 @@
 """Reading and writing whole buffers of environment steps, with no table and no TensorFlow."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -52,7 +53,7 @@ class StoredSteps:
     def num_frames(self) -> int:
         return self.metadata.num_frames
 
-    @property
+    @functools.cached_property
     def segments(self) -> SegmentFolder:
         return SegmentFolder(self.folder, self.spaces.step_dtype)
 
@@ -62,7 +63,19 @@ class StoredSteps:
 
 
 def open_steps(path: str | os.PathLike[str]) -> StoredSteps:
-    """The steps in a buffer folder, or in a run's newest checkpoint. Writes nothing."""
+    """The steps in a buffer folder, or in a run's newest checkpoint. Writes nothing.
+
+    They stay whole and readable however the folder's writer goes on.
+    """
+    steps = _newest_steps(path)
+    while not steps.segments.pin(steps.metadata.all_segments):
+        if (newer := _newest_steps(path)).metadata == steps.metadata:
+            break  # not pruned meanwhile but lost, which reading will report
+        steps = newer
+    return steps
+
+
+def _newest_steps(path: str | os.PathLike[str]) -> StoredSteps:
     run = RunFolder(path)
     if run.is_run():
         return run.read_newest(lambda checkpoint: StoredSteps.of_checkpoint(run, checkpoint))
@@ -76,7 +89,7 @@ def write_steps(
     folder: str | os.PathLike[str], spaces: Spaces, chunks: Iterable[np.ndarray]
 ) -> int:
     """Makes a new buffer folder, which appears whole or not at all. Returns its step count."""
-    target = Path(folder).expanduser()
+    target = Path(folder).expanduser().absolute()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} already exists. Give a new folder.")
     with files.staged(target) as temporary:

@@ -1,22 +1,27 @@
 """Replay as an append-only log of rows. Persistence lives here, once, above every backend."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from rl_service.errors import DamageError
 from rl_service.replay import rows as row_arrays
 from rl_service.replay.metadata import ReplayMetadata, Segment
 from rl_service.replay.rows import Windows
 from rl_service.replay.segments import SegmentFolder, read_ahead
+
+_SEGMENTS_A_MERGE = 16
 
 
 class ReplayLog:
     """Keeps the newest `capacity` rows, and hands each row's window to `on_windows`.
 
     A row waits as *pending* until its window is complete, and only then enters the log. So the log
-    is in the order of the table's items, and reading it back rebuilds the table exactly.
+    is in the order of the table's items, and reading it back rebuilds the table exactly. For items
+    that depend on earlier rows, it also keeps the `lookback` rows that were evicted last.
     """
 
     def __init__(
@@ -25,14 +30,15 @@ class ReplayLog:
         dtype: np.dtype,
         empty: ReplayMetadata,
         on_windows: Callable[[Windows], None] = lambda _: None,
-        persist: bool = True,
+        lookback: int = 0,
     ) -> None:
         self.folder = folder
         self.segments = SegmentFolder(folder, dtype)
         self.capacity = empty.capacity
         self.bytes_written = 0
         self._dtype, self._empty = dtype, empty
-        self._on_windows, self._persist = on_windows, persist
+        self.persists = True  # if not, no row is written, and a restored log is empty
+        self._on_windows, self._lookback = on_windows, lookback
         self._window = max(empty.sequence_length - 1, 1)
         self._buffer = np.empty((self.segments.rows_a_segment, dtype.itemsize), np.uint8)
         self.clear()
@@ -41,6 +47,7 @@ class ReplayLog:
         """Forgets every row. Files go only when no commit lists them."""
         self.num_items = self.next_episode = 0
         self._rows_logged = self._buffered = self._sealed_rows = 0
+        self._is_held = False
         self._sealed: list[Segment] = []
         self._pending = np.empty(0, self._dtype)
         self._unfinished: dict[int, int] = {}
@@ -53,21 +60,37 @@ class ReplayLog:
     def append(self, rows: np.ndarray) -> None:
         row_arrays.track_unfinished(self._unfinished, rows)
         self.next_episode = max(self.next_episode, max(rows["episode"].tolist(), default=-1) + 1)
-        if self._window == 1:
-            self._complete(row_arrays.single_row_windows(rows))
-        else:
-            self._pending = row_arrays.concatenate([self._pending, rows], self._dtype)
-            self._release_pending()
+        is_only = not len(self._pending)
+        self._pending = (
+            rows if is_only else row_arrays.concatenate([self._pending, rows], self._dtype)
+        )
+        self._release_pending()
+        if self._pending is rows:
+            self._pending = row_arrays.concatenate([rows], self._dtype)  # they are the caller's
+
+    def extend(self, chunks: Iterable[np.ndarray]) -> None:
+        """Appends steps from elsewhere, whose episodes will not go on."""
+        for rows in chunks:
+            self.append(rows)
+        self.truncate_all()
+
+    def hold(self) -> None:
+        """Until `release`, new rows stay pending: they are saved, but the table does not change."""
+        self._is_held = True
+
+    def release(self) -> None:
+        self._is_held = False
+        self._release_pending()
 
     def truncate(self, episode: int) -> None:
         """Ends an episode at the last step that was appended."""
         if (step := self._unfinished.pop(episode, None)) is None:
             return
-        if self._window == 1:
-            self._truncations.append((episode, step, self._rows_logged))
-        else:
+        if episode in self._pending["episode"]:
             row_arrays.mark_truncated(self._pending, [(episode, step)])
             self._release_pending()
+        else:
+            self._truncations.append((episode, step, self._rows_logged))
 
     def truncate_all(self) -> None:
         for episode in list(self._unfinished):
@@ -75,12 +98,17 @@ class ReplayLog:
 
     def seal(self) -> ReplayMetadata:
         """Writes the new rows. They count as saved once the caller commits the result."""
-        if not self._persist:
+        if not self.persists:
             return dataclasses.replace(self._empty, next_episode=self.next_episode)
         self._seal_buffer()
         return self._describe(self._write(self._pending) if len(self._pending) else None)
 
-    def restore(self, saved: ReplayMetadata, on_progress: Callable[[int], None]) -> None:
+    def restore(
+        self,
+        saved: ReplayMetadata,
+        on_progress: Callable[[int], None],
+        on_evicted: Callable[[Windows], object] = lambda _: None,
+    ) -> None:
         """Takes up a sealed log at this log's capacity, and replays its windows."""
         self.clear()
         self.num_items = min(saved.live_rows, self.capacity)
@@ -92,12 +120,17 @@ class ReplayLog:
         if saved.pending:
             self._pending = row_arrays.concatenate([self.segments.read(saved.pending)], self._dtype)
         self._forget_evicted()
-        chunks = self.segments.chunks(saved, newest=self.num_items + len(self._pending))
-        for windows in row_arrays.windows_in_order(
-            read_ahead(chunks), self._window, self.num_items
-        ):
-            self._on_windows(windows)
-            on_progress(len(windows))
+        evicted = min(self._sealed_rows - self.num_items, self._lookback)
+        count = evicted + self.num_items
+        chunks = read_ahead(self.segments.chunks(saved, newest=count + len(self._pending)))
+        for windows in row_arrays.windows_in_order(chunks, self._window, count):
+            if evicted:
+                on_evicted(row_arrays.select(windows, slice(evicted)))
+                live = row_arrays.select(windows, slice(evicted, None))
+                windows, evicted = live, max(evicted - len(windows), 0)
+            if len(windows):
+                self._on_windows(windows)
+                on_progress(len(windows))
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Every live and pending row, sealed or not, oldest first."""
@@ -110,9 +143,15 @@ class ReplayLog:
         yield rows
 
     def _release_pending(self) -> None:
-        windows, complete = row_arrays.find_windows(self._pending, self._window)
-        self._pending = self._pending[~complete]
-        self._complete(row_arrays.select(windows, complete))
+        if self._is_held or not len(rows := self._pending):
+            return
+        if self._window == 1:
+            self._pending = np.empty(0, self._dtype)
+            self._complete(row_arrays.single_row_windows(rows))
+        else:
+            windows, complete = row_arrays.find_windows(rows, self._window)
+            self._pending = rows[~complete]
+            self._complete(row_arrays.select(windows, complete))
 
     def _complete(self, windows: Windows) -> None:
         if not len(windows):
@@ -130,12 +169,29 @@ class ReplayLog:
                 self._seal_buffer()
 
     def _seal_buffer(self) -> None:
-        if self._buffered and self._persist:
-            live = self._buffer[max(self._buffered - self.num_items, 0) : self._buffered]
+        if self._buffered and self.persists:
+            live = self._buffer[max(self._buffered - self._rows_needed, 0) : self._buffered]
             self._sealed.append(self._write(row_arrays.from_bytes(live, self._dtype)))
             self._sealed_rows += len(live)
         self._buffered = 0
         self._forget_evicted()
+        self._merge_small_segments()
+
+    def _merge_small_segments(self) -> None:
+        """Or frequent saves would leave a file each. A row is rewritten a few times at most."""
+        count = total = 0
+        for _, rows in reversed(self._sealed):
+            if count and (rows > 2 * total or total + rows > self.segments.rows_a_segment):
+                break
+            count, total = count + 1, total + rows
+        if count >= _SEGMENTS_A_MERGE:
+            with contextlib.suppress(DamageError):  # for the next resume to report
+                parts = [self.segments.read(segment) for segment in self._sealed[-count:]]
+                self._sealed[-count:] = [self._write(row_arrays.concatenate(parts, self._dtype))]
+
+    @property
+    def _rows_needed(self) -> int:
+        return self.num_items + self._lookback
 
     def _write(self, rows: np.ndarray) -> Segment:
         segment = self.segments.write(rows)
@@ -143,9 +199,9 @@ class ReplayLog:
         return segment
 
     def _forget_evicted(self) -> None:
-        while self._sealed and self._sealed_rows - self._sealed[0][1] >= self.num_items:
+        while self._sealed and self._sealed_rows - self._sealed[0][1] >= self._rows_needed:
             self._sealed_rows -= self._sealed.pop(0)[1]
-        oldest = self._rows_logged - self.num_items
+        oldest = self._rows_logged - self._rows_needed
         self._truncations = [entry for entry in self._truncations if entry[2] > oldest]
 
     def _describe(self, pending: Segment | None) -> ReplayMetadata:

@@ -1,6 +1,7 @@
-"""Durable replay for anyone's own TF-Agents loop."""
+"""Durable replay, for the trainer and for anyone's own TF-Agents loop."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import numbers
@@ -15,17 +16,23 @@ from tf_agents.trajectories import Trajectory
 from tf_agents.trajectories.time_step import StepType
 
 from rl_service.errors import DamageError, RunError, UsageError
+from rl_service.replay import rows as row_arrays
 from rl_service.replay import tf_bridge
 from rl_service.replay.backend import backend_name
+from rl_service.replay.folder import StoredSteps, open_steps
 from rl_service.replay.metadata import FORMAT_VERSION, ReplayMetadata
 from rl_service.replay.nested import NestedCodec
 from rl_service.replay.own_folder import OwnFolder
-from rl_service.replay.record_store import RecordStore
+from rl_service.replay.records import RecordView, StepView
+from rl_service.replay.store import ReplayStore, View
 from rl_service.replay.tf_bridge import Buffer, Observe
-from rl_service.replay.trajectories import require_trajectory_fields, row_dtype
+from rl_service.replay.trajectories import StepPairer, single_rows
+from rl_service.seeds import derive_seed
 from rl_service.storage import files
 
 log = logging.getLogger(__name__)
+
+_STATE_KEYS = {"data_spec", "sequence_length", "rows", "next_episode", "batches_drawn", "held"}
 
 
 class ReplayBufferManager:
@@ -48,29 +55,55 @@ class ReplayBufferManager:
         *,
         seed: int = 0,
     ) -> None:
-        self._folder, self._codec = OwnFolder(checkpoint_dir), NestedCodec(data_spec)
-        self._is_trajectory = isinstance(data_spec, Trajectory)
-        if self._is_trajectory:
-            require_trajectory_fields(self._codec.dtype)
+        length = _count("sequence_length", sequence_length)
+        self._view = data_spec if isinstance(data_spec, View) else RecordView(data_spec, length)
+        self._folder, self._codec = OwnFolder(checkpoint_dir), NestedCodec(self._view.spec)
         if capacity is None:
             capacity = self._folder.read().capacity
         self._empty = ReplayMetadata(
             backend=backend_name(backend),
             capacity=_count("capacity", capacity),
-            sequence_length=_count("sequence_length", sequence_length),
-            data_spec={"kind": "nested", "leaves": self._codec.describe()},
+            sequence_length=length,
+            data_spec=self._view.description,
         )
-        if sequence_length > 1 and not self._is_trajectory:
-            raise UsageError("data_spec is not a Trajectory, so it needs sequence_length=1.")
         self._backend, self._seed = backend, seed
         self._handles = (
             Buffer(self.get_dataset, self.num_frames),
             tf_bridge.make_observer(self._codec, self._add),
         )
         self._lock = threading.RLock()  # tf.data and graphs call in from threads of their own
-        self._store: RecordStore | None = None
+        self._store: ReplayStore | None = None
+        self._opened: StoredSteps | None = None
         self._is_closed = self._was_replaced = False
+        self._batches_drawn = 0
         self._newest_observed: np.ndarray | None = None
+
+    @classmethod
+    def open(
+        cls,
+        folder: str | os.PathLike[str],
+        sequence_length: int | None = None,
+        backend: str | type = "auto",
+        *,
+        seed: int = 0,
+    ) -> Self:
+        """The steps of a run or a starter buffer, read-only, as a `Trajectory` of its spaces.
+
+        The run may be training: this holds what its newest checkpoint held. `sequence_length` is
+        by default the stored one.
+        """
+        steps = open_steps(folder)
+        length = steps.metadata.sequence_length if sequence_length is None else sequence_length
+        view = StepView(steps.spaces, _count("sequence_length", length))
+        manager = cls(view, max(steps.num_frames, 1), steps.folder, length, backend, seed=seed)
+        manager._opened = steps
+        manager.load_checkpoint()
+        return manager
+
+    @property
+    def data_spec(self) -> Any:
+        """The `TensorSpec`s of one step of a sample."""
+        return self._codec.spec
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +132,7 @@ class ReplayBufferManager:
         with self._lock:
             if self._store:
                 return self._handles
-            if self._folder.is_saved():
+            if self._opened or self._folder.is_saved():
                 return self.load_replay_buffer()
             return self.create_replay_buffer()
 
@@ -111,7 +144,10 @@ class ReplayBufferManager:
 
         def sample() -> tuple[np.ndarray, float]:
             with self._in_use() as store:
-                return store.sample(size), 1 / store.log.num_items
+                drawn = store.sample(size, derive_seed(self._seed, "sample", self._batches_drawn))
+                self._batches_drawn += 1
+                records = np.ascontiguousarray(drawn.items).view(self._codec.dtype)
+                return records, 1 / store.log.num_items
 
         with self._in_use():  # so that a failure to load shows here, and not inside TensorFlow
             outer_shape = [size, length] if length > 1 or num_steps else [size]
@@ -120,16 +156,24 @@ class ReplayBufferManager:
     def num_frames(self) -> int:
         """The environment steps held. Boundary steps do not count."""
         with self._in_use() as store:
-            return store.num_frames
+            return min(store.log.num_rows + len(self._pairer.held), store.log.capacity)
 
     def save_checkpoint(self) -> None:
         """Writes the new rows, and commits by replacing the metadata file."""
+        self._require_own("save_checkpoint")
         with self._in_use() as store:
-            self._folder.commit(store.seal(), store.log.segments)
+            held_back, owner = len(self._pairer.held), self._counters()
+            metadata = dataclasses.replace(store.log.seal(), held_back=held_back, owner=owner)
+            self._folder.commit(metadata, store.log.segments)
 
     def load_checkpoint(self) -> None:
         """Replaces what is held with what was saved. A damaged file raises, and is named."""
         with self._lock:
+            if self._opened:
+                with self._replacing() as store:
+                    store.log.persists = False
+                    store.log.extend(self._opened.chunks())
+                return
             saved = self._folder.read()
             self._require_same_layout(vars(saved), str(self._folder.path))
             if self._store:  # what it holds is given up only for something whole
@@ -137,47 +181,60 @@ class ReplayBufferManager:
                     raise DamageError(problem)
             with self._replacing() as store:
                 store.restore(saved)
-            if saved.num_frames > store.num_frames:
-                kept, offered = f"{store.num_frames:,}", f"{saved.num_frames:,}"
-                log.warning("Replay keeps the newest %s of its %s steps.", kept, offered)
+                self._load_counters(saved.owner)
+            if saved.num_frames > (kept := self.num_frames()):
+                offered = f"{saved.num_frames:,}"
+                log.warning("Replay keeps the newest %s of its %s steps.", f"{kept:,}", offered)
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows and the counters, as arrays and plain values in memory."""
+        self._require_own("state_dict")
         with self._in_use() as store:
+            rows = row_arrays.concatenate(list(store.log.chunks()), self._view.row_dtype)
             return {
                 "format_version": FORMAT_VERSION,
                 "data_spec": {"kind": "nested", "leaves": self._codec.describe()},
                 "sequence_length": self._empty.sequence_length,
-                **store.state_dict(),
+                "rows": row_arrays.as_bytes(rows),
+                "next_episode": store.log.next_episode,
+                **self._counters(),
             }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces what is held. The state may come from another capacity or backend."""
+        self._require_own("load_state_dict")
         files.require_version(state.get("format_version"), FORMAT_VERSION, "The state")
-        if absent := {"data_spec", "sequence_length", *RecordStore.STATE_KEYS} - state.keys():
+        if absent := _STATE_KEYS - state.keys():
             raise DamageError(f"The state has no {', '.join(sorted(absent))}.")
         self._require_same_layout(state, "The state")
-        rows = np.asarray(state["rows"])
-        width = row_dtype(self._codec.dtype, paired=self._empty.sequence_length > 1).itemsize
-        if rows.dtype != np.uint8 or rows.shape[1:] != (width,):
-            raise DamageError(f"The state's rows are not the {width} bytes wide that were saved.")
+        lines, dtype = np.asarray(state["rows"]), self._view.row_dtype
+        if lines.dtype != np.uint8 or lines.shape[1:] != (dtype.itemsize,):
+            raise DamageError(
+                f"The state's rows are not the {dtype.itemsize} bytes wide that were saved."
+            )
         with self._replacing() as store:
-            store.load_state_dict(state)
+            rows, piece = row_arrays.from_bytes(lines, dtype), store.log.segments.rows_a_segment
+            for start in range(0, len(rows), piece):
+                store.log.append(rows[start : start + piece])
+            store.log.next_episode = int(state["next_episode"])
+            self._load_counters(state)
 
     def clear(self) -> None:
         """Empties the buffer. What was saved stays on disk until the next save."""
-        with self._replacing() as store:
-            store.clear()
+        self._require_own("clear")
+        with self._replacing():
+            pass
 
     def close(self) -> None:
         """Stops the backend, without saving. Creating or loading a buffer opens it again."""
         with self._lock:
             store, self._store, self._is_closed = self._store, None, True
+            self._batches_drawn = 0
             if store:
                 store.close()
 
     @contextlib.contextmanager
-    def _in_use(self) -> Iterator[RecordStore]:
+    def _in_use(self) -> Iterator[ReplayStore]:
         with self._lock:
             if self._is_closed:
                 raise RunError(
@@ -188,35 +245,57 @@ class ReplayBufferManager:
             yield self._store
 
     @contextlib.contextmanager
-    def _replacing(self) -> Iterator[RecordStore]:
+    def _replacing(self) -> Iterator[ReplayStore]:
         """A failure closes the manager, or the next save would make half a buffer permanent."""
         with self._lock:
-            self._store = self._store or RecordStore(
-                self._folder.path, self._codec.dtype, self._empty, self._backend, self._seed
+            store = self._store = self._store or ReplayStore(
+                self._folder.path, self._view, self._empty, self._backend
             )
             try:
                 self._folder.take_over()
-                yield self._store
+                store.clear()
+                self._pairer = StepPairer(self._codec.dtype, store.log)
+                yield store
+                store.raise_if_failed()
             except BaseException:
                 self.close()
                 raise
             self._is_closed, self._was_replaced = False, True
 
     def _add(self, records: np.ndarray) -> None:
-        if self._is_trajectory and self._empty.sequence_length == 1:
-            records = records[records["step_type"] != StepType.LAST]
+        self._require_own("The observer")
         with self._in_use() as store:
-            if self._was_replaced and self._newest_observed is not None:
-                # The environments may have moved on from the steps that were loaded.
-                store.pairer.keep_only(self._newest_observed)
-            self._newest_observed, self._was_replaced = records, False
-            store.add(records)
+            if self._empty.sequence_length > 1:
+                if self._was_replaced and self._newest_observed is not None:
+                    # The environments may have moved on from the steps that were loaded.
+                    self._pairer.keep_only(self._newest_observed)
+                self._newest_observed, self._was_replaced = records, False
+                self._pairer.add(records)
+            elif isinstance(self._view.spec, Trajectory):
+                store.log.append(single_rows(records[records["step_type"] != StepType.LAST]))
+            else:
+                store.log.append(single_rows(records))
+            store.raise_if_failed()
+
+    def _counters(self) -> dict[str, Any]:
+        return {"batches_drawn": self._batches_drawn, "held": self._pairer.state_dict()}
+
+    def _load_counters(self, counters: Mapping[str, Any]) -> None:
+        self._batches_drawn = int(counters["batches_drawn"])
+        self._pairer.load_state_dict(counters["held"])
+
+    def _require_own(self, what: str) -> None:
+        if self._opened:
+            raise UsageError(
+                f"{what} needs a buffer of its own, and {self._folder.path} is open read-only. To "
+                "copy those steps, use export-replay or --starter_buffer."
+            )
 
     def _require_same_layout(self, saved: Mapping[str, Any], source: str) -> None:
         if saved["data_spec"]["kind"] != "nested":
             raise UsageError(
-                f"{source} holds the steps of a run, populate or import-replay, which a "
-                "ReplayBufferManager does not read. Use another checkpoint_dir."
+                f"{source} holds the steps of a run, populate or import-replay. Read them with "
+                "ReplayBufferManager.open(folder), or use another checkpoint_dir."
             )
         leaves = itertools.zip_longest(saved["data_spec"]["leaves"], self._codec.describe())
         for name, theirs, ours in [
@@ -225,6 +304,12 @@ class ReplayBufferManager:
         ]:
             if theirs != ours:
                 raise UsageError(f"{source} has {name} {theirs}, but this manager has {ours}.")
+
+
+def store_of(manager: ReplayBufferManager) -> ReplayStore:
+    """Opens it empty, for the trainer, which commits the log in checkpoints of its own."""
+    with manager._replacing() as store:
+        return store
 
 
 def _count(name: str, value: Any) -> int:

@@ -38,7 +38,7 @@ class OwnFolder:
         self._seen = self._metadata_bytes()
 
     def warn_of_orphans(self) -> None:
-        if any(self.path.glob("segments/*.safetensors")):
+        if files.visible(self.path, "segments/*.safetensors"):
             log.warning(
                 "%s has segments but no %s: either it was deleted, or the last writer never "
                 "saved. Starting empty; the next save removes them.",

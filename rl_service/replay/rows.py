@@ -94,6 +94,7 @@ def windows_in_order(chunks: Iterable[np.ndarray], size: int, count: int) -> Ite
     waiting = None
     for rows in chunks:
         if size == 1:
+            rows, count = rows[:count], max(count - len(rows), 0)
             yield single_row_windows(rows)
             continue
         if waiting is not None:

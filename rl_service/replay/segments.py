@@ -1,8 +1,11 @@
 """Immutable files of rows, each named by the checksum of its content."""
 
+import contextlib
 import dataclasses
 import os
 import re
+import resource
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +22,7 @@ from rl_service.storage import files
 SEGMENT_BYTES = 8 << 20  # bounds the memory that saving and loading need
 _READ_AHEAD_BYTES = 1 << 20
 _ROWS_A_PIECE = 4096  # about a second of a refill of Reverb, so that its progress shows
+_SPARE_FILES = 256
 _SUFFIX = ".safetensors"
 _CHECKSUM = re.compile("[0-9a-f]{32}")
 
@@ -28,6 +32,17 @@ class SegmentFolder:
         self.folder = buffer_folder / "segments"
         self.dtype = dtype
         self.rows_a_segment = max(1, SEGMENT_BYTES // dtype.itemsize)
+        self._pinned: dict[str, int] = {}
+        weakref.finalize(self, _close_all, self._pinned)
+
+    def pin(self, segments: Iterable[Segment]) -> bool:
+        """Holds them open, so that they stay readable if a writer prunes them. Were all there?"""
+        names = {name for name, _ in segments}
+        _allow_open_files(len(names))
+        for name in names - self._pinned.keys():
+            with contextlib.suppress(OSError):
+                self._pinned[name] = os.open(self.path(name), os.O_RDONLY)
+        return not self.missing(names - self._pinned.keys())
 
     def path(self, name: str) -> Path:
         if not _CHECKSUM.fullmatch(name):
@@ -44,7 +59,7 @@ class SegmentFolder:
     def read(self, segment: Segment) -> np.ndarray:
         """The verified rows, read-only."""
         name, count = segment
-        data = files.read_verified(self.path(name), name)
+        data = files.read_verified(self.path(name), name, self._pinned.get(name))
         # The one tensor follows the header; a view of it spares the library's copy.
         start = 8 + int.from_bytes(data[:8], "little")
         if len(data) - start != count * self.dtype.itemsize:
@@ -128,7 +143,20 @@ class SegmentFolder:
         )
 
     def _file_names(self) -> set[str]:
-        return set(os.listdir(self.folder)) if self.folder.is_dir() else set()
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        return {name for name in names if not name.startswith(".")}
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := count + _SPARE_FILES):
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _close_all(descriptors: dict[str, int]) -> None:
+    for descriptor in descriptors.values():
+        os.close(descriptor)
 
 
 def read_ahead(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

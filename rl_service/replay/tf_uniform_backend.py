@@ -57,29 +57,17 @@ class TFUniformBackend:
         return [tf.TensorSpec([None], tf.int64), items, tf.TensorSpec([batch_size], tf.int64)]
 
     def graph_inputs(self, batch_size: int, seed: int) -> list[np.ndarray]:
-        return self._inputs(self._ages(batch_size, seed, self._added), self._added)
-
-    def graph_inputs_ahead(
-        self, batch_size: int, seed: int, coming: int
-    ) -> list[np.ndarray] | None:
-        """Those for the batch due after `coming` more items; None if it would hold one of them."""
-        ages = self._ages(batch_size, seed, self._added + coming)
-        return self._inputs(ages, self._added + coming) if ages.min() >= coming else None
+        """Draws ages, not slots: a refilled table holds the same items in other slots."""
+        # A hash of the seed is ready in a fifth of the time that seeding a generator takes.
+        draws = hashlib.shake_128(str(seed).encode()).digest(8 * batch_size)
+        ages = np.frombuffer(draws, "<i8") % min(self._added, self._capacity)
+        return [*self._take_staged(), (self._added - 1 - ages) % self._capacity]
 
     def sample_in_graph(
         self, new_slots: tf.Tensor, new_items: tf.Tensor, slots: tf.Tensor
     ) -> tf.Tensor:
         self._table.write(new_slots, new_items)
         return self._table.read(slots)
-
-    def _ages(self, batch_size: int, seed: int, added: int) -> np.ndarray:
-        """Ages, not slots: a refilled table holds the same items in other slots."""
-        # A hash of the seed is ready in a fifth of the time that seeding a generator takes.
-        draws = hashlib.shake_128(str(seed).encode()).digest(8 * batch_size)
-        return np.frombuffer(draws, "<i8") % min(added, self._capacity)
-
-    def _inputs(self, ages: np.ndarray, added: int) -> list[np.ndarray]:
-        return [*self._take_staged(), (added - 1 - ages) % self._capacity]
 
     def _take_staged(self) -> tuple[np.ndarray, np.ndarray]:
         items = np.concatenate(self._staged or [self._no_items])[-self._capacity :]

@@ -12,7 +12,7 @@ from rl_service.errors import DamageError
 from rl_service.storage import files
 from rl_service.storage.state import State, join, split
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIGITS = 8
 _MANIFEST = "manifest.json"
 _VALUES = "state.json"
@@ -97,5 +97,21 @@ class CheckpointStore:
         return path, sum(map(len, content.values()))
 
     def prune(self, keep: int) -> None:
-        for path in self.paths()[:-keep]:
-            files.discard(path)
+        """Keeps the newest checkpoint at each of the last `keep` points of progress.
+
+        So saving again at one train step, as each failed attempt does, costs no older checkpoint.
+        """
+        kept: set[object] = set()
+        for path in reversed(self.paths()):
+            if len(kept) < keep and (progress := _progress(path)) not in kept:
+                kept.add(progress)
+            else:
+                files.discard(path)
+
+
+def _progress(path: Path) -> object:
+    try:
+        summary = read_summary(path)
+    except DamageError:
+        return path
+    return summary["train_step"] or (0, summary.get("env_steps"))  # a warm-up is all train step 0

@@ -1,12 +1,13 @@
 """Writing files so that a crash or a power cut leaves the old content or the new."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,25 @@ import xxhash
 from rl_service.errors import DamageError, UsageError
 
 _UNFINISHED = ".tmp-"
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)  # a folder, on some CIFS and FUSE mounts
+
+_guards: dict[Path, Callable[[], None]] = {}
+
+
+@contextlib.contextmanager
+def guarded(folder: Path, check: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile, this module calls `check` before it changes anything under that folder."""
+    _guards[folder] = check
+    try:
+        yield
+    finally:
+        del _guards[folder]
+
+
+def check_guards(path: Path) -> None:
+    for folder, check in list(_guards.items()):
+        if path.is_relative_to(folder):
+            check()
 
 
 def checksum(data: bytes) -> str:
@@ -37,11 +57,15 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         sync_descriptor(descriptor)
+    except OSError as error:
+        if not (error.errno in _CANNOT_SYNC and path.is_dir()):
+            raise
     finally:
         os.close(descriptor)
 
 
 def make_folder(path: Path) -> None:
+    check_guards(path)
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
@@ -60,6 +84,7 @@ def staged(path: Path) -> Iterator[Path]:
         yield temporary
         for entry in [*temporary.rglob("*"), temporary]:
             sync(entry)
+        check_guards(path)
         os.replace(temporary, path)
         sync(path.parent)
     finally:
@@ -73,6 +98,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def discard(path: Path) -> None:
     """Deletes a folder in such a way that no reader, and no crash, sees half of it."""
+    check_guards(path)
     if path.exists():
         _delete(path.rename(_temporary_name(path)))
 
@@ -81,14 +107,26 @@ def is_unfinished(path: Path) -> bool:
     return path.name.startswith(_UNFINISHED)
 
 
+def remove(path: Path) -> None:
+    check_guards(path)
+    path.unlink(missing_ok=True)
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """Sorted, and without unfinished files or the `._*` that macOS adds on exFAT and SMB."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
 def sweep_unfinished(folder: Path) -> None:
     """Deletes what a killed `staged` or `discard` left. Only the folder's one writer may call."""
+    check_guards(folder)
     for path in folder.glob(_UNFINISHED + "*"):
         _delete(path)
 
 
-def read_verified(path: Path, expected_checksum: str) -> bytes:
-    data = _read(path)
+def read_verified(path: Path, expected_checksum: str, opened: int | None = None) -> bytes:
+    """`opened` is a descriptor of that file, which may have been deleted since."""
+    data = _read(path) if opened is None else os.pread(opened, os.fstat(opened).st_size, 0)
     if checksum(data) != expected_checksum:
         raise DamageError(f"{path} is damaged: its content does not match its checksum.")
     return data

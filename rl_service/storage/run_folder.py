@@ -7,30 +7,33 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
-
-from rl_service.errors import DamageError, UsageError
+from rl_service.errors import DamageError, RunError, UsageError
 from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, CheckpointStore, read_checkpoint
+from rl_service.storage.lock import FolderLock
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-_LOCK_PATIENCE_SECONDS = 0.5  # outlasts a reader's look at the lock
+
+
+class FolderLost(RunError):
+    """What is at the folder's path is no longer the folder that was locked."""
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()  # a simulator may change the folder
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.replay = self.path / "replay"
         self.policies = self.path / "policies"
         self.episodes = self.path / "episodes"
+        self.evaluating = self.path / "evaluating"
         self.damaged = self.path / "damaged"
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
-        self._lock_file = self.path / ".lock"
+        self._lock = FolderLock(self.path)
         self._active_file = self.path / ".active"
         self._failed_file = self.path / ".failed"
 
@@ -39,34 +42,31 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Admits one writer. The system frees the lock when its holder dies."""
-        try:
-            files.make_folder(self.path)
-            lock = filelock.FileLock(self._lock_file, timeout=_LOCK_PATIENCE_SECONDS).acquire()
-        except filelock.Timeout:
-            raise UsageError(
-                f"Another process is running in {self.path}. Stop it, or use another folder."
-            ) from None
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write in {self.path}: {error.strerror}. Use another folder."
-            ) from None
-        with lock:
+        """Admits one writer, and only to the folder that is at the path now."""
+        with contextlib.ExitStack() as held:
+            try:
+                files.make_folder(self.path)
+                held.enter_context(self._lock.held())
+            except OSError as error:
+                raise UsageError(
+                    f"Cannot write in {self.path}: {error.strerror}. Use another folder."
+                ) from None
+            held.enter_context(files.guarded(self.path, self.require_in_place))
             yield
 
+    def require_in_place(self) -> None:
+        if not self._lock.is_ours():
+            raise FolderLost(
+                f"{self.path} was moved, deleted or taken over while in use, so nothing more is "
+                "written there. If it was moved, give its new path to carry on."
+            )
+
     def is_locked(self) -> bool:
-        if not self._lock_file.exists():
-            return False
-        try:
-            with filelock.FileLock(self._lock_file, timeout=0):
-                return False
-        except filelock.Timeout:
-            return True
-        except OSError:  # a read-only copy
-            return False
+        return self._lock.is_taken()
 
     def mark_active(self, active: bool) -> None:
         """The mark outlives a kill, which is how `inspect` tells one from a clean stop."""
+        files.check_guards(self.path)
         if active:
             self._active_file.touch()
         else:
@@ -75,7 +75,8 @@ class RunFolder:
 
     def mark_failed(self) -> None:
         """For a failure that no checkpoint could record. A rename works on a full disk too."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, FolderLost):
+            files.check_guards(self.path)
             self._active_file.replace(self._failed_file)
 
     def is_marked_active(self) -> bool:

@@ -1,13 +1,18 @@
 """RUN/policies/, in the layout of TF-Agents' `PolicySavedModelTrigger`."""
 
+import logging
 import shutil
 from pathlib import Path
 
-import tensorflow as tf
-
+from rl_service.config.train import TrainConfig
+from rl_service.errors import describe
 from rl_service.policies.actor import Actor
-from rl_service.policies.exportable import ExportableActor, saving_quietly
+from rl_service.policies.exportable import ExportableActor, saving
+from rl_service.policies.ports import Names
 from rl_service.storage import files
+from rl_service.storage.run_folder import FolderLost
+
+log = logging.getLogger(__name__)
 
 _PREFIX = "policy_checkpoint_"
 
@@ -18,31 +23,39 @@ class PolicyExports:
     The graphs are traced once, at the first export. Later exports only write variables.
     """
 
-    def __init__(self, folder: Path, actor: Actor, keep: int) -> None:
-        self._folder, self._actor, self._keep = folder, actor, keep
+    def __init__(self, folder: Path, actor: Actor, names: Names, config: TrainConfig) -> None:
+        self._folder, self._actor, self._names, self._config = folder, actor, names, config
         self._checkpoints = folder / "checkpoints"
         self._exportable: ExportableActor | None = None
         self._graphs: dict[str, dict[str, bytes]] = {}  # the files of each, but for its variables
         self._exported_step: int | None = None
 
-    def export(self, train_step: int, exploration_noise: float) -> None:
+    def export(self, train_step: int) -> None:
+        """A failure is only a warning: the policy is in the checkpoints all the same."""
         if train_step == self._exported_step:
             return
         try:
-            with saving_quietly():
-                self._export(train_step, exploration_noise)
-        except tf.errors.OpError as error:  # how TensorFlow reports a full disk
-            raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
-        self._exported_step = train_step
+            with saving():
+                self._export(train_step)
+            self._exported_step = train_step
+        except FolderLost:
+            raise
+        except Exception as error:
+            cause = getattr(error, "strerror", None) or describe(error).splitlines()[0][:300]
+            log.warning(
+                "Could not export the policy to %s: %s. It is in the checkpoints all the same, "
+                "for evaluate, load_policy and export-policy.",
+                self._folder,
+                cause,
+            )
 
-    def _export(self, train_step: int, exploration_noise: float) -> None:
+    def _export(self, train_step: int) -> None:
         if not self._exportable:
-            self._exportable = ExportableActor(self._actor)
-            self._savers = {
-                "greedy_policy": self._exportable.saver(),
-                "collect_policy": self._exportable.saver(explore=True),
-            }
-        self._exportable.assign(self._actor, train_step, exploration_noise)
+            model = ExportableActor(self._actor, self._names)
+            self._savers = {"greedy_policy": model.saver(), "collect_policy": model.saver(True)}
+            self._exportable = model
+        noise = self._config.exploration_noise.value(train_step)
+        self._exportable.assign(self._actor, train_step, noise)
 
         # First, so that a SavedModel is never newer than the newest of these.
         weights = self._checkpoints / f"{_PREFIX}{train_step:010d}"
@@ -52,11 +65,13 @@ class PolicyExports:
         for name in self._savers:
             with files.staged(self._folder / name) as temporary:
                 self._write_saved_model(name, temporary, weights)
+                self._exportable.describe_in(temporary)
                 files.discard(self._folder / name)
-        for old in [path for path in self._exported() if path <= weights][: -self._keep]:
+        keep = self._config.keep_checkpoints
+        for old in [path for path in self._exported() if path <= weights][:-keep]:
             files.discard(old)
 
-    def repair(self, train_step: int, exploration_noise: float) -> None:
+    def repair(self, train_step: int) -> None:
         """Undoes exports that a killed run made after the checkpoint it now resumes from."""
         files.sweep_unfinished(self._folder)
         files.sweep_unfinished(self._checkpoints)
@@ -65,7 +80,7 @@ class PolicyExports:
         models = (self._folder / name for name in ("greedy_policy", "collect_policy"))
         if ahead or (exported and not all(path.is_dir() for path in models)):
             self._exported_step = None
-            self.export(train_step, exploration_noise)
+            self.export(train_step)
             for path in ahead:  # last: after a kill, they show that the repair is not done
                 files.discard(path)
 

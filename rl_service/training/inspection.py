@@ -15,7 +15,7 @@ from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
 from rl_service.training.buffer_inspection import inspect_buffer
 
-_AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd")
+_AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd", "return_scale")
 
 
 def inspect_run(path: str | os.PathLike[str], verify: bool = False) -> dict[str, Any]:
@@ -41,9 +41,10 @@ def describe_report(report: dict[str, Any]) -> str:
         "State": report["state"],
         "Environment": config["env"],
         "Agent": config.get("agent"),
-        "Train step": "train_steps" in config
+        "Simulator steps": f"{report['env_steps']:,}"
+        + (f" of {config['env_steps']:,}" if config.get("env_steps") else ""),
+        "Train steps": "train_steps" in config
         and f"{report['train_step']:,} of {config['train_steps']:,}",
-        "Environment steps": f"{report['env_steps']:,}",
         "Replay": f"{held}, on {replay['backend'] or 'disk'}",
         "Checkpoints": "agent" in config
         and "at train steps " + ", ".join(map(str, report["checkpoints"])),
@@ -58,6 +59,7 @@ def describe_report(report: dict[str, Any]) -> str:
 
 def _report(run: RunFolder, checkpoint: Checkpoint, was_locked: bool) -> dict[str, Any]:
     steps, parts = StoredSteps.of_checkpoint(run, checkpoint), checkpoint.parts
+    steps.segments.pin(steps.metadata.all_segments)
     train_steps = []
     for path in run.checkpoints.paths():
         with contextlib.suppress(DamageError):
@@ -116,10 +118,9 @@ def _side_file_damage(run: RunFolder) -> list[str]:
             ReplayMetadata.read(run.replay)
     except DamageError as error:
         problems.append(f"{error} A resume writes it again.")
-    for path in sorted(run.episodes.glob("*.msgpack")):
+    for path in files.visible(run.episodes, "*.msgpack"):
         try:
-            if not files.is_unfinished(path):
-                collections.deque(read_chunks(path), maxlen=0)
+            collections.deque(read_chunks(path), maxlen=0)
         except DamageError as error:
             problems.append(str(error))
     return problems

@@ -1,100 +1,99 @@
 """The training loop."""
 
-import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
 
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.config.train import TrainConfig
-from rl_service.policies.base import Moment
+from rl_service.learning.learner import Learner
 from rl_service.policies.random import RandomPolicy
 from rl_service.replay.log import ReplayLog
-from rl_service.training.learner import Learner
-from rl_service.training.model import Diverged, Model
-from rl_service.training.status import StatusObserver
+from rl_service.storage.state import State
+from rl_service.training.triggers import Triggers
 
 
 @dataclass
-class Position:
-    """Where the loop stands. It is checkpointed, so a run can stop between any two steps."""
+class Loop:
+    """`safe_point` may save, or raise to stop. The loop can carry on from any call of it."""
 
-    warmup_done: int = 0  # steps, those of a starter buffer included
-    collected: int = 0  # in this iteration; -1 if the last one's final step failed and is owed
-    updated: int = 0
+    config: TrainConfig
+    collector: Collector
+    replay: ReplayLog
+    learner: Learner
+    triggers: Triggers
+    safe_point: Callable[[], None]
+    ends_early: Callable[[], object]
 
+    warmup_done: int = 0  # simulator steps, those of a starter buffer included
+    collected: int = 0  # in this iteration, in each environment
+    began_at: int = 0  # this iteration's first train step
 
-def run_loop(
-    config: TrainConfig,
-    position: Position,
-    collector: Collector,
-    replay: ReplayLog,
-    model: Model,
-    learner: Learner,
-    status: StatusObserver,
-    between_steps: Callable[[], None],
-    wants_pause: Callable[[], bool],
-) -> None:
-    """`between_steps` may save, or raise to stop. It is called only where the state is whole, and
-    always before the next step if `wants_pause`.
-    """
-    learner.fire_due_triggers()  # left over if the run was stopped in the middle of them
+    def warm_up(self) -> None:
+        if not self.updated:
+            self.triggers.fire()  # left over if the run was stopped in the middle of them
+        at_random = one_by_one(RandomPolicy(self.learner.actor.spaces))
+        while self.needs_warm_up():
+            self.learner.end_iteration()  # one may be under way if replay was lost
+            self.safe_point()
+            self.collector.collect(at_random)
+            self.warmup_done += self.config.num_envs
 
-    if config.collect_steps_per_iteration and model.train_step < config.train_steps:
-        status.begin_phase("Warming up", config.warmup_steps, position.warmup_done)
-        at_random = one_by_one(RandomPolicy(model.actor.spaces))
-        while position.warmup_done < config.warmup_steps or not replay.num_items:
-            between_steps()
-            collector.collect(at_random)
-            position.warmup_done += config.num_envs
-            status.progress.advance(config.num_envs)
+    def train(self) -> None:
+        config, learner = self.config, self.learner
+        while not self.is_done():
+            self.safe_point()
+            with learner.updating(self._updates_due(), self.safe_point):
+                while self.collected < config.collect_steps_per_iteration:
+                    self.collector.collect(learner.explore)
+                    self.collected += 1
+                    if self.collected < config.collect_steps_per_iteration:
+                        self.safe_point()
+            if self.updated >= config.updates_per_iteration:
+                self.begin_iteration()
+            self.triggers.fire()
 
-    steps_an_iteration = config.collect_steps_per_iteration
-    explore = functools.partial(_finite_actions, model)
+    def begin_iteration(self) -> None:
+        self.learner.end_iteration()
+        self.collected, self.began_at = 0, self.learner.train_step
 
-    def collect() -> None:
-        collector.collect(explore)
-        position.collected += 1
-        status.progress.advance(0)
+    @property
+    def updated(self) -> int:
+        return self.learner.train_step - self.began_at
 
-    def finish_update() -> None:
-        learner.update()
-        position.updated += 1
-        if position.updated >= config.updates_per_iteration:
-            position.collected = min(position.collected - steps_an_iteration, 0)
-            position.updated = 0
-        status.progress.advance()
+    def needs_warm_up(self) -> bool:
+        is_short = self.warmup_done < self.config.warmup_steps or not self.replay.num_items
+        return is_short and bool(self.config.collect_steps_per_iteration and self._updates_left())
 
-    def steps_due() -> int:
-        return max(steps_an_iteration - position.collected, 0) if steps_an_iteration else 0
+    def needs_steps(self) -> bool:
+        owes = self.updated and self.collected < self.config.collect_steps_per_iteration
+        return bool(self._updates_left() or owes)
 
-    def queue_next_update() -> None:
-        """Spares TensorFlow a wait for Python, unless something needs the state in between."""
-        step = model.train_step + 1
-        if step < config.train_steps and not learner.triggers_at(step) and not wants_pause():
-            ends_iteration = position.updated + 1 >= config.updates_per_iteration
-            model.start_update(steps_an_iteration if ends_iteration else 0)
+    def is_done(self) -> bool:
+        return not (self.needs_steps() or self.triggers.due)
 
-    status.begin_phase("Training", config.train_steps, model.train_step)
-    while model.train_step < config.train_steps:
-        between_steps()
-        is_owed = steps_due() and position.updated  # a step failed beside an earlier update
-        if is_owed or not model.start_update(steps_due()):
-            collect()
-        while model.is_updating:
-            try:
-                if steps_due():
-                    collect()  # while TensorFlow's threads run the update
-                queue_next_update()
-            finally:
-                finish_update()  # also after a fault, since the weights have moved by now
-        learner.fire_due_triggers()
+    def steps_left(self) -> int:
+        """Simulator steps, if none meets a fault."""
+        config = self.config
+        iterations = math.ceil((self.updated + self._updates_left()) / config.updates_per_iteration)
+        rounds = iterations * config.collect_steps_per_iteration - self.collected
+        return max(config.warmup_steps - self.warmup_done, 0) + rounds * config.num_envs
 
+    def state_dict(self) -> State:
+        return {
+            "warmup_done": self.warmup_done,
+            "collected": self.collected,
+            "updated": self.updated,
+        }
 
-def _finite_actions(model: Model, moments: Sequence[Moment]) -> np.ndarray:
-    """A ruined actor acts before any loss shows it, and no environment may be sent a NaN."""
-    actions = model.explore(moments)
-    if not np.isfinite(actions).all():
-        raise Diverged(f"The actor's action is not finite at train step {model.train_step:,}.")
-    return actions
+    def load_state_dict(self, state: State) -> None:
+        """After the learner's own."""
+        self.warmup_done, self.collected = state.get("warmup_done", 0), state.get("collected", 0)
+        self.began_at = self.learner.train_step - state.get("updated", 0)
+
+    def _updates_left(self) -> int:
+        return 0 if self.ends_early() else max(self.config.train_steps - self.learner.train_step, 0)
+
+    def _updates_due(self) -> int:
+        in_iteration = max(self.config.updates_per_iteration - self.updated, 0)
+        return self.triggers.room(min(in_iteration, self._updates_left()))

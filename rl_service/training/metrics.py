@@ -58,21 +58,23 @@ class MetricsLog:
             for number, line in enumerate(lines, 1):
                 try:
                     self._events.append(_to_event(json.loads(line)))
-                except (ValueError, LookupError, TypeError, RecursionError):
+                except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                     log.warning("Line %d of %s is damaged.", number, self._run.metrics)
 
 
 def _to_event(record: dict[str, Any]) -> bytes:
-    """Episodes are drawn against environment steps, since a whole warm-up has train step 0."""
+    """Episodes are drawn against simulator steps, since a whole warm-up has train step 0."""
     figures = {**record, **record["timing"]}
     kind, wall_time = figures.pop("event"), figures.pop("wall_time")
     train_step, env_steps = figures.pop("train_step"), figures.pop("env_steps")
+    for name, statistics in figures.pop("info", {}).items():
+        figures |= {f"info/{name}/{statistic}": x for statistic, x in statistics.items()}
     values = [
         Summary.Value(tag=f"{kind}/{name}", simple_value=value)
         for name, value in figures.items()
         if isinstance(value, int | float)
     ]
-    step = env_steps if kind == "episode" else train_step
+    step = env_steps if kind in ("episode", "fault") else train_step
     return _framed(Event(wall_time=wall_time, step=step, summary=Summary(value=values)))
 
 

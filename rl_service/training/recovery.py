@@ -3,14 +3,16 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rl_service.errors import DamageError, UsageError
-from rl_service.progress import Progress
 from rl_service.replay.folder import StoredSteps
-from rl_service.replay.log import ReplayLog
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
 from rl_service.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from rl_service.replay.store import ReplayStore
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +71,12 @@ def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint 
     return ResumePoint(checkpoint, steps, remaining, damaged)
 
 
-def refill_replay(replay: ReplayLog, point: ResumePoint) -> int | None:
+def refill_replay(replay: "ReplayStore", point: ResumePoint) -> int | None:
     """Returns the number of steps left, if some that the run had collected are lost."""
     saved = point.replay
-    with Progress("Refilling replay", min(saved.live_rows, replay.capacity)) as progress:
-        replay.restore(saved, progress.advance)
-    if saved.num_frames > replay.capacity:
-        kept, held = f"{replay.capacity:,}", f"{saved.num_frames:,}"
+    replay.restore(saved)
+    if saved.num_frames > replay.log.capacity:
+        kept, held = f"{replay.log.capacity:,}", f"{saved.num_frames:,}"
         log.warning("Replay keeps the newest %s of its %s steps.", kept, held)
     if not point.checkpoint.parts["config"]["save_replay"]:
         log.warning("Replay was not saved (--nosave_replay), so there is a new warm-up.")

@@ -9,22 +9,21 @@ from pathlib import Path
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Observer
 from rl_service.collection.worker import Placement
-from rl_service.config.resume import merge_with_stored, refuse_changes
-from rl_service.config.train import (
-    TrainConfig,
-    check_consistent,
-    given_values,
-    run_dir_of,
-    stored_values,
-)
+from rl_service.config.agents import AGENTS
+from rl_service.config.given import given_values
+from rl_service.config.resume import refuse_changes
+from rl_service.config.train import TrainConfig, run_dir_of
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import DamageError, UsageError
+from rl_service.networks.encoding import Encoding
+from rl_service.plugins import load_callable
 from rl_service.replay.metadata import ReplayMetadata
 from rl_service.signals import stoppable
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
-from rl_service.training import threads
+from rl_service.training import planning, threads
 from rl_service.training.recovery import ResumePoint, find_resume_point
+from rl_service.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -39,38 +38,47 @@ class TrainResult:
 
 
 def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResult:
-    """Trains up to `config.train_steps`, from the run's newest checkpoint if it has one.
+    """Trains to the end of the budget, from the run's newest checkpoint if it has one.
 
-    SIGINT and SIGTERM save a checkpoint and then raise a `KeyboardInterrupt`.
+    A signal to stop, or `max_hours`, saves a checkpoint and then raises a `KeyboardInterrupt`.
     """
-    run = RunFolder(run_dir_of(config))
-    with stoppable() as stop, contextlib.ExitStack() as resources:
+    shown, given = run_dir_of(config), given_values(config)
+    run = RunFolder(shown)
+    with stoppable(config.max_hours) as stop, contextlib.ExitStack() as resources:
         point = _lock_and_find_resume_point(run, config, resources)
-        config = _resolve(config, run, point)
+        config = planning.resolve(config, shown, point.checkpoint if point else None)
         if point and _is_complete(run, point, config):
-            return _report_complete(run, point)
+            return _report_complete(shown, point)
+        warm_start = None if point else WarmStart(config)
 
         threads.prepare_tensorflow(config)
         envs = resources.enter_context(contextlib.closing(_open_envs(config)))
         if point and (differences := point.steps.spaces.differences(envs.spaces)):
             refuse_changes(differences)
+        encoding = Encoding(envs.spaces, config.history)
+        planning.check_fit(config, encoding)
 
         # Imported only now, so that all of the above answers without waiting for TensorFlow.
         threads.configure_tensorflow(config)
         from rl_service.training.trainer import Trainer
-        from rl_service.training.warm_start import plan_warm_start
 
-        trainer = Trainer(config, run, envs, list(observers), stop, resources)
+        agent = load_callable(AGENTS[config.agent])
         if point:
+            last = point.checkpoint
+            config = planning.with_stretched_schedules(config, agent, encoding, last, given)
+            trainer = Trainer(config, agent, run, envs, list(observers), stop, resources)
             trainer.resume(point)
-        else:
-            warm_start = plan_warm_start(config, envs.spaces, trainer.model)
+        elif warm_start:
+            facts = envs.traits.max_episode_steps, warm_start.num_frames
+            config = planning.with_agent_defaults(config, agent, encoding, *facts)
+            trainer = Trainer(config, agent, run, envs, list(observers), stop, resources)
+            warm_start.prepare(trainer.learner)
             _claim(run, resources)  # last, so that a refusal leaves no folder behind
-            log.info("Starting %s: %s on %s.", run.path, config.agent.upper(), config.env)
+            log.info("Starting %s: %s on %s.", shown, config.agent, config.env)
             trainer.begin(warm_start)
         trainer.train()
-        steps = trainer.model.train_step, trainer.collector.env_steps
-        return _result(run, *steps, trainer.reporter.best)
+        steps = trainer.learner.train_step, trainer.collector.env_steps
+        return _result(shown, *steps, trainer.evaluations.best)
 
 
 def _lock_and_find_resume_point(
@@ -92,27 +100,8 @@ def _claim(run: RunFolder, resources: contextlib.ExitStack) -> None:
         log.warning("The run writes its own %s, so yours is now %s.", run.config.name, kept)
 
 
-def _resolve(config: TrainConfig, run: RunFolder, point: ResumePoint | None) -> TrainConfig:
-    """The options that were given, over those that the run has stored, over the defaults."""
-    if point:
-        stored, given = point.checkpoint.parts.get("config", {}), given_values(config)
-        if "agent" not in stored:
-            raise UsageError(
-                f"{run.path} is not a training run. Use another --run_dir, with "
-                f"--starter_buffer={run.path} to begin from its steps."
-            )
-        if not config.intra_op_threads:  # 0 means "choose", and the run has chosen
-            given.pop("intra_op_threads", None)
-        if "train_steps" in given:  # an older command, repeated after the run was extended
-            given["train_steps"] = max(config.train_steps, point.checkpoint.train_step)
-        config = merge_with_stored(TrainConfig, stored, given)
-    check_consistent(config)
-    return dataclasses.replace(config, intra_op_threads=threads.choose_intra_op_threads(config))
-
-
 def _open_envs(config: TrainConfig) -> EnvGroup:
-    spec = EnvSpec(config.env, config.env_kwargs)
-    return EnvGroup(spec, Placement.of(config), config.env_restore)
+    return EnvGroup(EnvSpec.of(vars(config)), Placement.of(config), config.env_restore)
 
 
 def _is_complete(run: RunFolder, point: ResumePoint, config: TrainConfig) -> bool:
@@ -124,21 +113,23 @@ def _is_complete(run: RunFolder, point: ResumePoint, config: TrainConfig) -> boo
         return False
     return (
         point.checkpoint.summary["status"] == "finished"
-        and point.checkpoint.parts["config"] == stored_values(config)
+        and not planning.changes_any(config, point.checkpoint)
         and not point.damaged
         and not run.is_marked_active()
         and all(path.exists() for path in derived)
     )
 
 
-def _report_complete(run: RunFolder, point: ResumePoint) -> TrainResult:
-    last = point.checkpoint
-    step = f"{last.train_step:,}"
-    log.info("%s is already at train step %s. Raise --train_steps to go on.", run.path, step)
-    return _result(run, last.train_step, last.summary["env_steps"], last.parts.get("best", {}))
+def _report_complete(folder: Path, point: ResumePoint) -> TrainResult:
+    last, stored = point.checkpoint, point.checkpoint.parts["config"]
+    way_on = f"Raise --{'env_steps' if stored.get('env_steps') else 'train_steps'} to go on"
+    if last.train_step < stored["train_steps"]:
+        way_on = "It stopped early: raise --stop_at_return or --patience to go on"
+    log.info("%s is already at train step %s. %s.", folder, f"{last.train_step:,}", way_on)
+    return _result(folder, last.train_step, last.summary["env_steps"], last.parts.get("best", {}))
 
 
-def _result(run: RunFolder, train_step: int, env_steps: int, best: State) -> TrainResult:
+def _result(folder: Path, train_step: int, env_steps: int, best: State) -> TrainResult:
     return TrainResult(
-        run.path, train_step, env_steps, best.get("mean_return"), best.get("train_step")
+        folder, train_step, env_steps, best.get("mean_return"), best.get("train_step")
     )

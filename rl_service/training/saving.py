@@ -65,7 +65,7 @@ class Saver:
         self._segments_of = {path: self._segments(path) for path in self._run.checkpoints.paths()}
         needed = set().union(*self._segments_of.values())
         # After damage, the segments left over may hold steps that only the damaged files listed.
-        dispose = self._run.set_aside if damaged else Path.unlink
+        dispose = self._run.set_aside if damaged else files.remove
         for stray in self._replay.segments.others_than(needed):
             dispose(stray)
         if damaged:

@@ -13,32 +13,37 @@ class StatusObserver(Observer):
     """One progress bar a phase, with the latest return; and a line for each evaluation."""
 
     def __init__(self) -> None:
-        self.progress = Progress("", None)
+        self._progress, self._done = Progress("", None), 0
         self._latest_return = ""
         self._evaluation_steps = 0
 
-    def begin_phase(self, description: str, total: int, done: int) -> None:
-        self.progress.close()
-        self.progress = Progress(description, total, done=done)
-        self.progress.note = self._latest_return
+    def begin_phase(self, description: str, total: int, done: int, unit: str) -> None:
+        self._progress.close()
+        self._progress, self._done = Progress(description, total, unit, done), done
+
+    def show(self, done: int, note: str = "") -> None:
+        self._progress.note = ", ".join(filter(None, (self._latest_return, note)))
+        self._progress.advance(done - self._done)
+        self._done = done
 
     def note_evaluation_step(self) -> None:
-        """Keeps the bar alive through a slow evaluation, or one whose episodes never end."""
+        """Keeps the bar alive through a slow evaluation."""
         self._evaluation_steps += 1
-        self.progress.note = f"evaluating, step {self._evaluation_steps:,}"
-        self.progress.advance(0)
+        self.show(self._done, f"evaluating, step {self._evaluation_steps:,}")
 
     def on_metrics(self, metrics: dict[str, Any]) -> None:
         if metrics["event"] == "episode":
-            self.progress.note = self._latest_return = f"return {metrics['return']:,.1f}"
+            self._latest_return = f"return {metrics['return']:,.1f}"
         elif metrics["event"] == "eval":
-            self.progress.note, self._evaluation_steps = self._latest_return, 0
+            self._evaluation_steps, mean, faults = 0, metrics["mean_return"], metrics.get("faults")
             log.info(
-                "Evaluation at train step %s: mean return %s over %d episodes.",
+                "Evaluation at %s simulator steps, train step %s: %s over %d episodes%s.",
+                f"{metrics['env_steps']:,}",
                 f"{metrics['train_step']:,}",
-                f"{metrics['mean_return']:,.1f}",
+                "no return" if mean is None else f"mean return {mean:,.1f}",
                 len(metrics["returns"]),
+                f", of which {faults} met a fault" if faults else "",
             )
 
     def close(self) -> None:
-        self.progress.close()
+        self._progress.close()

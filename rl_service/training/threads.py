@@ -22,7 +22,8 @@ def choose_intra_op_threads(config: TrainConfig) -> int:
     """An update has about two independent products at a time, so each can have half the cores."""
     if config.intra_op_threads:
         return config.intra_op_threads
-    return max(1, min(usable_cores() // 2, 4)) if max(config.hidden_sizes) >= _WIDE_LAYER else 1
+    widest = max(*config.hidden_sizes, *config.critic_hidden_sizes or (0,))
+    return max(1, min(usable_cores() // 2, 4)) if widest >= _WIDE_LAYER else 1
 
 
 def prepare_tensorflow(config: TrainConfig) -> None:

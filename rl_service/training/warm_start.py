@@ -1,8 +1,12 @@
 """What a new run takes from elsewhere: a starter buffer, and parts of another run."""
 
 import logging
-from dataclasses import dataclass
+import operator
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from rl_service.config.options import plain
 from rl_service.config.train import TrainConfig
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import DamageError, UsageError
@@ -12,57 +16,61 @@ from rl_service.replay.log import ReplayLog
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
-from rl_service.training.model import Model
+
+if TYPE_CHECKING:
+    from rl_service.learning.learner import Learner
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_PARTS = ("actor", "critic", "normalizer")
+_SHAPING = ("hidden_sizes", "critic_hidden_sizes", "activation", "layer_norm", "history")
 
 
-@dataclass(frozen=True)
 class WarmStart:
-    parts: dict[str, State]
-    steps: StoredSteps | None
+    """Opens its sources at once. `prepare` checks them, and only `apply` changes anything."""
 
-    def apply(self, model: Model, replay: ReplayLog) -> int:
-        """Copies everything in, and returns the number of steps taken."""
-        model.load_state_dict(self.parts, train_step=0)
-        if not self.steps:
-            return 0
-        with Progress("Copying the starter buffer", self.steps.num_frames) as progress:
-            for rows in self.steps.chunks():
+    def __init__(self, config: TrainConfig) -> None:
+        self._steps = open_steps(config.starter_buffer) if config.starter_buffer else None
+        self._source: tuple[Checkpoint, StoredSteps] | None = None
+        self._parts: dict[str, State] = {}
+        if config.init_from:
+            run = RunFolder(config.init_from)
+            self._source = run.read_newest(
+                lambda last: (last, StoredSteps.of_checkpoint(run, last))
+            )
+            if "replay" in config.init_parts:
+                self._steps = self._source[1]
+                self._steps.segments.pin(self._steps.metadata.all_segments)
+        self.num_frames = self._steps.num_frames if self._steps else 0
+        if config.collect_steps_per_iteration == 0 and not self.num_frames:
+            raise UsageError(
+                "collect_steps_per_iteration=0 trains offline, so it needs steps. Add "
+                "--starter_buffer."
+            )
+
+    def prepare(self, learner: "Learner") -> None:
+        config, spaces = learner.agent.config, learner.actor.spaces
+        if self._source:
+            _require_same_spaces(str(config.init_from), self._source[1].spaces, spaces)
+            self._parts = _chosen_parts(config, self._source[0], learner.state_dict())
+        if steps := self._steps:
+            _require_same_spaces(str(steps.folder), steps.spaces, spaces)
+            for problem in steps.segments.damage(steps.metadata.all_segments).values():
+                raise DamageError(f"{problem} Restore it from a copy, or make the buffer again.")
+
+    def apply(self, learner: "Learner", replay: ReplayLog) -> None:
+        learner.load_state_dict(self._parts, train_step=0)
+        if not (steps := self._steps):
+            return
+        with Progress("Copying the starter buffer", self.num_frames) as progress:
+            for rows in steps.chunks():
                 replay.append(rows)
-                if "normalizer" not in self.parts:
-                    model.observe(rows)
+                learner.observe(rows, known=list(self._parts))
                 progress.advance(len(rows))
         replay.truncate_all()
-        kept, offered = f"{replay.num_rows:,}", f"{self.steps.num_frames:,}"
-        log.info(
-            "Replay starts with the newest %s of %s steps in %s.", kept, offered, self.steps.folder
-        )
-        return self.steps.num_frames
-
-
-def plan_warm_start(config: TrainConfig, spaces: Spaces, model: Model) -> WarmStart:
-    """Reads and checks the sources, and writes nothing."""
-    parts: dict[str, State] = {}
-    steps = open_steps(config.starter_buffer) if config.starter_buffer else None
-    if config.init_from:
-        source = RunFolder(config.init_from)
-        checkpoint = source.read_newest(lambda newest: newest)
-        stored = StoredSteps.of_checkpoint(source, checkpoint)
-        _require_same_spaces(config.init_from, stored.spaces, spaces)
-        parts = _chosen_parts(config, checkpoint, model)
-        steps = stored if "replay" in config.init_parts else steps
-    if steps:
-        _require_same_spaces(str(steps.folder), steps.spaces, spaces)
-        for problem in steps.segments.damage(steps.metadata.all_segments).values():
-            raise DamageError(f"{problem} Restore it from a copy, or make the buffer again.")
-    if config.collect_steps_per_iteration == 0 and not (steps and steps.num_frames):
-        raise UsageError(
-            "collect_steps_per_iteration=0 trains offline, so it needs steps. Add --starter_buffer."
-        )
-    return WarmStart(parts, steps)
+        kept, offered = f"{replay.num_rows:,}", f"{self.num_frames:,}"
+        log.info("Replay starts with the newest %s of %s steps in %s.", kept, offered, steps.folder)
+        self._steps = self._source = None  # lets go of their files
 
 
 def _require_same_spaces(source: str, theirs: Spaces, ours: Spaces) -> None:
@@ -73,8 +81,10 @@ def _require_same_spaces(source: str, theirs: Spaces, ours: Spaces) -> None:
         )
 
 
-def _chosen_parts(config: TrainConfig, source: Checkpoint, model: Model) -> dict[str, State]:
-    fresh, parts = model.state_dict(), {}
+def _chosen_parts(
+    config: TrainConfig, source: Checkpoint, fresh: dict[str, State]
+) -> dict[str, State]:
+    parts = {}
     for name in config.init_parts or _DEFAULT_PARTS:
         if name == "replay" or not (config.init_parts or name in fresh):
             continue
@@ -88,6 +98,8 @@ def _chosen_parts(config: TrainConfig, source: Checkpoint, model: Model) -> dict
         parts[name] = source.parts[name]
     if "normalizer" in source.parts.keys() - parts.keys() and parts.keys() & {"actor", "critic"}:
         log.warning("The networks were trained with a normalizer, which this run does not take.")
+    if "critic" in parts and "return_scale" in source.parts:  # the unit that the critics are in
+        parts["return_scale"] = {**source.parts["return_scale"], "running": {}}
     if "rnd" in parts:
         offset = parts["rnd"]["schedule_offset"] + source.train_step
         parts["rnd"] = {**parts["rnd"], "schedule_offset": offset}
@@ -101,13 +113,23 @@ def _chosen_parts(config: TrainConfig, source: Checkpoint, model: Model) -> dict
 
 
 def _require_fit(name: str, source: Checkpoint, fresh: State, config: TrainConfig) -> None:
-    if name not in ("actor", "critic", "optimizers"):
-        return
-    stored = source.parts["config"]
-    same_sizes = tuple(stored["hidden_sizes"]) == config.hidden_sizes
-    if not same_sizes or source.parts[name].keys() != fresh.keys():
+    stored, theirs = source.parts["config"], source.parts[name]
+    before = TrainConfig(**{key: stored[key] for key in _SHAPING if key in stored})
+    is_network = name in ("actor", "critic", "optimizers")
+    same_style = all(
+        getattr(before, key) == getattr(config, key) for key in ("activation", "layer_norm")
+    )
+    shapes = ({key: np.shape(value) for key, value in part.items()} for part in (theirs, fresh))
+    same_sizes = theirs.get("sizes") == fresh.get("sizes") and operator.eq(*shapes)
+    if not same_sizes or (is_network and not same_style):
+        differing = [k for k in _SHAPING if getattr(before, k) != getattr(config, k)]
+
+        def described(agent: str, options: TrainConfig) -> str:
+            settings = (f"{k} {plain(getattr(options, k))}" for k in differing or ["hidden_sizes"])
+            return ", ".join([agent, *settings])
+
         raise UsageError(
-            f"The {name} of {config.init_from} ({stored['agent']}, hidden_sizes "
-            f"{stored['hidden_sizes']}) does not fit this run ({config.agent}, hidden_sizes "
-            f"{list(config.hidden_sizes)}). Match them, or leave it out of --init_parts."
+            f"The {name} of {config.init_from} ({described(stored['agent'], before)}) does not fit "
+            f"this run ({described(config.agent, config)}). Match them, or leave it out of "
+            "--init_parts."
         )

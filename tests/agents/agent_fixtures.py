@@ -5,9 +5,11 @@ import tensorflow as tf
 from tf_agents.trajectories import PolicyStep, StepType, TimeStep, Transition
 
 from rl_service.agents.base import Batch
+from rl_service.config.agents import AGENTS
 from rl_service.config.train import TrainConfig
-from rl_service.policies.layout import split_layers
-from rl_service.training.model import AGENTS
+from rl_service.networks.heads import ActionHead
+from rl_service.networks.spec import NetworkSpec, split
+from rl_service.plugins import load_callable
 
 # All different, so that a transposed or misplaced part cannot fit.
 OBSERVATION_SIZE, ACTION_SIZE, ROWS, HIDDEN = 5, 3, 32, (16, 12)
@@ -19,7 +21,7 @@ def make_agent(kind, **options):
     """The weights stay still unless a learning rate is given. Targets differ from their sources."""
     defaults = {"learning_rate": 0, "gamma": 0.9, "tau": 0.1, "initial_temperature": 0.4}
     config = TrainConfig(agent=kind, hidden_sizes=HIDDEN, **defaults | options)
-    agent = AGENTS[kind](config, OBSERVATION_SIZE, ACTION_SIZE)
+    agent = load_callable(AGENTS[kind])(config, OBSERVATION_SIZE, ActionHead(ACTION_SIZE))
     state, draw = agent.state_dict(), np.random.default_rng(config.seed)
     for part in (state["actor"], state["critic"]):
         for name in sorted(part):
@@ -46,13 +48,14 @@ def make_batch(seed=0):
 
 
 def update(agent, batch):
-    metrics = agent.update(Batch(*(tf.constant(part, tf.float32) for part in batch)))
+    parts = (None if part is None else tf.constant(part, tf.float32) for part in batch)
+    metrics = agent.update(Batch(*parts)).metrics
     return {name: float(figure) for name, figure in metrics.items()}
 
 
 def noise(agent, purpose):
     """What the agent's next update will draw."""
-    return agent.noise(purpose, tf.zeros([ROWS, 1])).numpy()
+    return agent.noise(purpose, tf.zeros([ROWS, 1]))("normal", ACTION_SIZE).numpy()
 
 
 def gradient(agent, name):
@@ -62,7 +65,7 @@ def gradient(agent, name):
 
 def as_transition(batch):
     middle = tf.fill([ROWS], StepType.MID)
-    observation, action, reward, discount, next_observation = map(tf.constant, batch)
+    observation, action, reward, discount, next_observation = map(tf.constant, batch[:5])
     return Transition(
         TimeStep(middle, tf.zeros(ROWS), tf.ones(ROWS), observation),
         PolicyStep(action),
@@ -72,6 +75,10 @@ def as_transition(batch):
 
 def actor_sizes(agent):
     return (OBSERVATION_SIZE, *HIDDEN, ACTION_SIZE * (2 if agent.config.agent == "sac" else 1))
+
+
+def split_layers(weights, sizes):
+    return split(weights, NetworkSpec(sizes).weight_shapes)
 
 
 def forward(weights, sizes, x):

@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
-from agent_fixtures import ACTION_SIZE, HIDDEN, actor_sizes, as_transition
+from agent_fixtures import ACTION_SIZE, HIDDEN, actor_sizes, as_transition, split_layers
 from agent_fixtures import CRITIC_SIZES as CRITIC
 from tensorflow_probability.python.internal import samplers
 from tf_agents.agents import DdpgAgent, SacAgent, Td3Agent
@@ -12,8 +12,6 @@ from tf_agents.agents.ddpg.actor_network import ActorNetwork
 from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
-
-from rl_service.policies.layout import split_layers
 
 # The stock DDPG actor loss is the mean squared distance to action + dQ/da, over rows and actions.
 DDPG_SURROGATE_FACTOR = 2 / ACTION_SIZE

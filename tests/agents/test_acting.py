@@ -16,11 +16,13 @@ from agent_fixtures import (
 from gymnasium.spaces import Box
 from tf_agents.trajectories import time_step
 
-from rl_service.agents.exploration import Explorer
 from rl_service.envs.spaces import Spaces
+from rl_service.networks.encoding import Encoding
+from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.actor import Actor
 from rl_service.policies.base import Moment
-from rl_service.policies.normalizer import Normalizer
+from rl_service.policies.exploration import Explorer
+from rl_service.policies.normalizer import Normalizer, standardize
 
 SPACES = Spaces(Box(-np.inf, np.inf, (OBSERVATION_SIZE,)), Box(1, 5, (ACTION_SIZE,)))
 OBSERVATION = make_batch().observation[0]
@@ -31,7 +33,12 @@ def to_unit(action):
 
 
 def numpy_actor(agent, normalizer=None):
-    return Actor(SPACES, actor_sizes(agent), agent.state_dict()["actor"]["weights"], normalizer)
+    state = agent.state_dict()["actor"] | {"sizes": actor_sizes(agent)}
+    return Actor(Encoding(SPACES), NumpyNetwork.from_state(state), normalizer)
+
+
+def scaled(normalizer, features):
+    return standardize(features, normalizer.shift_and_scale)
 
 
 def outputs_of(agent):
@@ -58,17 +65,17 @@ def test_normalizer_holds_the_moments_of_all_it_has_seen():
     restored.update(seen[300:])
 
     exact = seen.astype(np.float64)
-    assert_close(restored(seen), (exact - exact.mean(axis=0)) / exact.std(axis=0), 3e-4)
-    np.testing.assert_array_equal(restored(np.float32([1e6, -1e6, 1e6])), [10, -10, 10])
+    assert_close(scaled(restored, seen), (exact - exact.mean(axis=0)) / exact.std(axis=0), 3e-4)
+    np.testing.assert_array_equal(scaled(restored, np.float32([1e6, -1e6, 1e6])), [10, -10, 10])
 
 
 def test_normalizer_is_tame_before_it_has_seen_any_spread():
     normalizer, point = Normalizer(2), np.float32([[3, -4]])
-    assert_close(normalizer(point), point)
+    assert_close(scaled(normalizer, point), point)
     normalizer.update(point)
-    assert_close(normalizer(point + 1), [[1, 1]])
+    assert_close(scaled(normalizer, point + 1), [[1, 1]])
     normalizer.update(point)
-    np.testing.assert_array_equal(normalizer(point), [[0, 0]])
+    np.testing.assert_array_equal(scaled(normalizer, point), [[0, 0]])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -85,7 +92,7 @@ def test_numpy_actor_is_the_agents_policy(kind, normalize):
     actor = numpy_actor(agent, normalizer)
 
     expected = agent.policy.action(time_step.restart(tf.constant(observations), len(observations)))
-    assert_close(to_unit(actor.greedy_actions(observations)), expected.action)
+    assert_close(to_unit(actor.greedy(observations)[0]), expected.action)
     alone = agent.policy.action(time_step.restart(tf.constant(observations[0])))
     assert_close(to_unit(actor.act(Moment(0, 0, 0, observations[0], {}))), alone.action)
 

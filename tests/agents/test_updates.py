@@ -141,7 +141,7 @@ def test_learning_rate_follows_its_schedule(schedule, rates):
 
 def test_noise_is_standard_normal_and_set_by_seed_purpose_and_train_step():
     agent = make_agent("sac")
-    many = agent.noise("next", tf.zeros([20_000, 1])).numpy()
+    many = agent.noise("next", tf.zeros([20_000, 1]))("normal", 3).numpy()
     assert (many.mean(), many.std()) == pytest.approx((0, 1), abs=0.02)
 
     first = noise(agent, "next")
@@ -203,10 +203,15 @@ def test_train_is_an_update(kind, as_experience):
     assert_close(info.loss, total)
 
 
-def test_train_refuses_weights_and_longer_trajectories():
+def test_train_weighs_rows_in_the_critics_loss():
+    batch, weights = make_batch(), np.arange(ROWS) < ROWS // 4
+    weighed = make_agent("ddpg").train(as_transition(batch), weights=4.0 * weights)
+    alone = update(make_agent("ddpg"), [part[weights] for part in batch[:5]])
+    assert_close(weighed.extra["critic_loss"], alone["critic_loss"])
+
+
+def test_train_refuses_longer_trajectories():
     agent, two_steps = make_agent("sac"), as_trajectory(make_batch())
-    with pytest.raises(NotImplementedError, match="weigh"):
-        agent.train(two_steps, weights=tf.ones(ROWS))
     with pytest.raises(ValueError):
         agent.train(tf.nest.map_structure(lambda part: tf.concat([part, part], 1), two_steps))
     assert int(agent.train_step_counter) == 0

@@ -4,11 +4,13 @@ import copy
 
 import pytest
 
-from rl_service.config.loading import dump_config, read_config
+from rl_service.config.given import given_values
+from rl_service.config.loading import read_config
 from rl_service.config.options import OnResume, fields_of, rules_of
 from rl_service.config.resume import merge_with_stored
 from rl_service.config.schedule import Schedule
-from rl_service.config.train import TrainConfig, given_values, run_dir_of, stored_values
+from rl_service.config.text import dump_yaml
+from rl_service.config.train import TrainConfig, run_dir_of, stored_values
 from rl_service.errors import UsageError
 
 
@@ -49,7 +51,7 @@ def test_text_means_the_same_in_a_flag_and_in_yaml(tmp_path, name, text, value):
         ("gamma: .nan", "must be a number"),
         ("gamma:", "gamma is empty"),
         ("windows: []", "is a schedule policy"),
-        ("agent:", "agent is empty, but must be one of sac, ddpg, td3"),
+        ("agent:", "agent is empty, but must be one of sac, frugal, ddpg, td3"),
         ("batch_size: yes", "whole number"),
         ("batch_size: 0", "at least 1"),
         ("rnd_weight: linear:1:0", "linear:FROM:TO:STEPS"),
@@ -75,7 +77,7 @@ def test_files_from_windows_editors(tmp_path, encoding):
 def test_a_dumped_config_reads_back_equal(tmp_path):
     kwargs = {"a": "1e3", "b": 1e-7, "c": "no", "d": [None, "010"], "e": 1e22}
     config = TrainConfig(env_kwargs=kwargs, learning_rate="step:1e-3:1e-5:7", init_from="123")
-    assert from_yaml(tmp_path, dump_config(config)) == config
+    assert from_yaml(tmp_path, dump_yaml(stored_values(config))) == config
 
 
 def test_only_given_options_override_stored_ones():
@@ -88,7 +90,10 @@ def test_only_given_options_override_stored_ones():
 def test_what_shapes_the_stored_state_cannot_change():
     fields = fields_of(TrainConfig).values()
     fixed = {field.name for field in fields if rules_of(field).on_resume is OnResume.FIXED}
-    assert fixed == {"agent", "hidden_sizes", "n_step", "normalize_observations"}
+    assert fixed == {
+        *("agent", "hidden_sizes", "n_step", "normalize_observations"),
+        *("critic_hidden_sizes", "activation", "layer_norm", "history"),
+    }
 
 
 def test_the_default_folder_is_a_safe_name():

@@ -51,7 +51,8 @@ def released(tmp_path_factory):
     """For each setting, the release's whole run, and one that it took only half way."""
     folder = tmp_path_factory.mktemp("release")
     archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[2])
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as source:
+        source.extractall(folder, filter="data")
     runs = [
         COMMON | options | {"run_dir": f"{name}-{steps}", "train_steps": steps}
         for name, options in SETTINGS.items()

@@ -34,7 +34,7 @@ from support.training_runs import (
 slow = pytest.mark.slow
 SAVE = "rl_service.training.saving.Saver.save"
 EXPORT = "rl_service.training.exports.PolicyExports.export"
-UPDATE = "rl_service.training.learner.Learner.update"
+UPDATE = "rl_service.learning.updater.Updater.start"
 STEP = "rl_service.simulator.host.EnvHost.step"
 ENDLESS = {"train_steps": 10**9}
 

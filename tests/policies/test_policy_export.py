@@ -11,9 +11,9 @@ from rl_service import load_policy
 from rl_service.cli.main import run_command
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
+from rl_service.networks.spec import NetworkSpec
 from rl_service.policies.actor import Actor
 from rl_service.policies.export import export_policy
-from rl_service.policies.layout import initial_weights
 from rl_service.policies.trained import TrainedPolicy
 
 SPACE = kit.Rooms.action_space
@@ -125,7 +125,8 @@ def test_saturated_dict_actions_stay_within_bounds_and_alike_names_stay_apart(tm
     box = spaces.Box(-9, 9, (1,))
     actions = spaces.Dict(fan=spaces.Box(0, 1, ()), water=SPACE)
     both = Spaces(spaces.Dict({"a b": box, "a_b": box}), actions)
-    actor = Actor(both, (2, 8, 3), 9 * initial_weights((2, 8, 3), seed=0), None)
+    weights = 9 * NetworkSpec((2, 8, 3)).initial_weights(seed=0)
+    actor = Actor.from_state(both, {"sizes": (2, 8, 3), "weights": weights, "normalizer": None})
     policy = TrainedPolicy(tmp_path, 0, actor, None, 0)
     export_policy(policy, tmp_path / f"model.{suffix}")
     first, second = np.random.default_rng(0).normal(size=(2, 200, 1)).astype(np.float32)

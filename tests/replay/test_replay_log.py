@@ -12,12 +12,13 @@ from replay_kit import BUILT_IN, ArrayBackend, draws_to_see_all, flip_a_byte
 
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import DamageError
+from rl_service.learning.transitions import TransitionView
+from rl_service.networks.encoding import Encoding
 from rl_service.replay import segments
 from rl_service.replay.backend import open_backend
 from rl_service.replay.folder import empty_metadata
 from rl_service.replay.log import ReplayLog
 from rl_service.replay.metadata import ReplayMetadata
-from rl_service.replay.transitions import TransitionPacker
 
 SPACES = Spaces(Box(0, 1e6, (2,), np.float64), Box(280, 300, (1,)))  # observes (episode, step)
 GAMMA = 0.9
@@ -37,7 +38,7 @@ class Replay:
     def __init__(self, folder, n_step, capacity=ALL, table=None, saved=None):
         self.table, pack = (
             table or ArrayBackend(ITEM_SPEC, capacity),
-            TransitionPacker(SPACES, GAMMA),
+            TransitionView(Encoding(SPACES), GAMMA).items,
         )
         empty = empty_metadata(SPACES, capacity, n_step)
         self.log = ReplayLog(folder, SPACES.step_dtype, empty, lambda w: self.table.add(pack(w)))
@@ -213,7 +214,8 @@ def test_files_are_sized_for_the_steps_and_a_save_writes_only_new_ones(tmp_path)
 
 @pytest.mark.usefixtures("small_segments")
 def test_a_log_that_does_not_persist_writes_nothing(tmp_path):
-    log = ReplayLog(tmp_path, SPACES.step_dtype, empty_metadata(SPACES, 50, 3), persist=False)
+    log = ReplayLog(tmp_path, SPACES.step_dtype, empty_metadata(SPACES, 50, 3))
+    log.persists = False
     log.append(rows_of(generate(0, 100)))
     assert (log.num_rows, log.seal().num_frames) == (50, 0)
     assert not any(tmp_path.iterdir())

@@ -29,7 +29,7 @@ from support.training_runs import (
     train_and_stop,
 )
 
-UPDATE = "rl_service.training.learner.Learner.update"
+UPDATE = "rl_service.learning.updater.Updater.start"
 EVALUATION_STEP = "rl_service.training.status.StatusObserver.note_evaluation_step"
 
 
@@ -46,7 +46,7 @@ def test_a_twin_stopped_at_every_kind_of_moment_is_bit_identical(tmp_path, run_d
     train_and_stop(run_dir, 9, **options)
     assert newest(run_dir).parts["loop"]["warmup_done"] == 9
     run_process(run_dir, {}, (signal_on_call, UPDATE, 10, signal.SIGINT), status=130)
-    assert newest(run_dir).parts["loop"]["updated"] == 2  # the 11th was queued by then
+    assert newest(run_dir).parts["loop"]["updated"] == 1
     run_process(run_dir, {}, (signal_on_call, EVALUATION_STEP, 5, signal.SIGTERM), status=143)
     stopped = newest(run_dir)
     assert (stopped.train_step, stopped.parts["learner"]["due"]) == (17, ["evaluate"])
@@ -85,7 +85,7 @@ def test_on_reverb_the_live_table_holds_just_what_was_saved(run_dir, monkeypatch
     before, seen = inspect_run(run_dir), {}
 
     def sample_and_save(trainer):
-        seen["items"] = np.asarray(trainer.model._table.sample(1000, 0))
+        seen["items"] = np.asarray(trainer._replay.table.sample(1000, 0))
         trainer.save()
 
     monkeypatch.setattr(Trainer, "train", sample_and_save)

@@ -50,7 +50,7 @@ def test_a_fault_in_the_environment_keeps_the_good_steps(run_dir, agent, backend
     with pytest.raises(RunError, match=f"step 5 of episode 4: .*{FAULTS[fault]}"):
         train(run_dir, agent=agent, replay_backend=backend, env_kwargs=kwargs, n_step=2)
     report, held = inspect_run(run_dir), rows(run_dir)
-    updates = 13 if backend == "reverb" else 12  # there, one ran beside the step that failed
+    updates = 13  # one ran beside the step that failed
     assert (report["state"], report["train_step"], len(held)) == ("failed", updates, 32)
     assert all_finite(held) and held[-1]["truncated"]
 
@@ -83,14 +83,14 @@ def test_a_non_finite_loss_keeps_the_steps_but_not_the_weights(run_dir, agent, b
 
 @pytest.mark.parametrize("next_use", ["collect", "eval", "export"])
 def test_an_actor_ruined_behind_a_finite_loss_is_never_used(run_dir, monkeypatch, next_use):
-    from rl_service.training.learner import Learner
+    from rl_service.learning.updater import Updater
 
-    def update_and_ruin(learner, update=Learner.update):
-        update(learner)
-        if learner._model.train_step == 15:
-            learner._model.actor.weights[:] = np.nan
+    def wait_and_ruin(updater, train_step, wait=Updater.wait_until):
+        wait(updater, train_step)
+        if updater.finished == 15:
+            updater.network.weights[:] = np.nan
 
-    monkeypatch.setattr(Learner, "update", update_and_ruin)
+    monkeypatch.setattr(Updater, "wait_until", wait_and_ruin)
     options = {} if next_use == "collect" else {f"{next_use}_interval": 15}
     with pytest.raises(RunError, match=r"actor.* is not finite at train step 15"):
         train(run_dir, **options)
@@ -134,10 +134,11 @@ WRITES = {
 def test_a_write_that_fails_leaves_the_last_checkpoint_whole(tmp_path, run_dir, write):
     options = TINY | {"hidden_sizes": [32, 32]}
     fault = (limit_file_size_at, *WRITES[write])
-    stderr = run_process(run_dir, options, fault, export=write == "export", status=1)
-    assert "File too large. The last checkpoint is whole" in stderr
+    is_export = write == "export"  # whose failure does not fail the run
+    stderr = run_process(run_dir, options, fault, export=is_export, status=0 if is_export else 1)
+    assert f"File too large. {'It is in the' if is_export else 'The last'} checkpoint" in stderr
     report = inspect_run(run_dir, verify=True)
-    assert (report["state"], report["damage"]) == ("failed", [])
+    assert (report["state"], report["damage"]) == ("finished" if is_export else "failed", [])
     assert not list(run_dir.rglob(".tmp-*"))
 
     resume(run_dir)

@@ -8,8 +8,8 @@ from typing import Any
 
 from rl_service.collection.observers import EpisodeEvent, Observer, StepEvent
 from rl_service.collection.recorder import EpisodeRecorder
-from rl_service.config.loading import dump_config
-from rl_service.config.train import TrainConfig
+from rl_service.config.text import dump_yaml
+from rl_service.config.train import TrainConfig, stored_values
 from rl_service.errors import DamageError
 from rl_service.storage import files
 from rl_service.storage.run_folder import RunFolder
@@ -19,7 +19,7 @@ from rl_service.training.metrics import MetricsLog
 log = logging.getLogger(__name__)
 
 
-class Journal(Observer):
+class RunRecords(Observer):
     """Touches nothing until `open`, which brings every file back in line with a checkpoint."""
 
     PARTS = ("metrics", "recorder")
@@ -32,7 +32,7 @@ class Journal(Observer):
 
     def open(self, parts: Mapping[str, State], env_steps: int) -> None:
         """`parts` is empty for a new run."""
-        files.write_atomically(self._run.config, dump_config(self._config).encode())
+        files.write_atomically(self._run.config, _config_file(self._config).encode())
         self._metrics = MetricsLog(self._run, parts.get("metrics"))
         self._files.callback(self._metrics.close)
         if self._recording:
@@ -54,6 +54,13 @@ class Journal(Observer):
         # What cannot be flushed now follows the last checkpoint, so a resume would drop it.
         with contextlib.suppress(OSError):
             self._files.close()
+
+
+def _config_file(config: TrainConfig) -> str:
+    """Valid as `--config`, so it gives the budget in one unit."""
+    values = stored_values(config)
+    del values["train_steps" if config.env_steps else "env_steps"]
+    return dump_yaml(values)
 
 
 class _Recording(Observer):

@@ -1,0 +1,113 @@
+"""SAC for few simulator steps: normalised networks and a categorical critic.
+
+After XQC (Palenicek et al., 2025), which joins the batch norm of CrossQ (Bhatt et al., 2024) to
+unit-length weights and the critic of Bellemare et al. (2017). Rewards are scaled as in SimbaV2
+(Lee et al., 2025). docs/frugal.md says where this departs from them.
+"""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from rl_service.agents.base import Batch, Update
+from rl_service.agents.sac import STATISTICS_SHARE, SacAgent
+from rl_service.config.agents import Task
+from rl_service.config.train import TrainConfig
+from rl_service.networks.graph import Pass, Tensors
+from rl_service.networks.graph_heads import Atoms
+from rl_service.networks.heads import ActionHead
+from rl_service.networks.spec import NetworkSpec
+from rl_service.networks.variables import Network, TrainedNetwork, Variables
+
+ATOMS = Atoms(count=101, limit=5.0)
+ACTOR_PERIOD = 3
+UPDATES_A_STEP = 2
+_ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
+
+
+class FrugalAgent(SacAgent):
+    critic_outputs = ATOMS.count
+    scales_rewards = True
+    entropy_an_action = -0.5
+
+    def __init__(self, config: TrainConfig, input_size: int, actions: ActionHead) -> None:
+        super().__init__(config, input_size, actions)
+        self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return {
+            "hidden_sizes": (64,) * 4,
+            "critic_hidden_sizes": (64 if task.action_size <= 2 else 128,) * 4,
+            "normalize_observations": True,
+            "initial_temperature": 0.01,
+            "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.995),
+            "updates_per_iteration": max(UPDATES_A_STEP * task.steps_an_iteration, 1),
+            "warmup_steps": min(max(task.env_steps // 10, 200), 2500),
+            "learning_rate": f"linear:1e-3:1e-4:{max(task.train_steps, 1)}",
+        }
+
+    @classmethod
+    def network_specs(
+        cls, config: TrainConfig, input_size: int, actions: ActionHead
+    ) -> tuple[NetworkSpec, NetworkSpec]:
+        actor, critic = (
+            dataclasses.replace(spec, norm=spec.norm or "batch", unit_kernels=True)
+            for spec in super().network_specs(config, input_size, actions)
+        )
+        return actor, critic
+
+    def variables_by_part(self) -> dict[str, Variables]:
+        parts = super().variables_by_part()
+        parts["optimizers"]["actor_metrics"] = self._actor_metrics
+        return parts
+
+    def _learn(self, batch: Batch) -> Update:
+        following, penalty = self._next_action(batch)
+        # One batch for both, so that the norms treat a value and its target alike.
+        now = tf.concat([batch.observation, batch.action], axis=1)
+        joined = tf.concat([now, tf.concat([batch.next_observation, following], axis=1)], axis=0)
+
+        first, second = (_next_chances(each, joined) for each in self.target_critics)
+        chances = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
+        moved = batch.reward + self.config.gamma * batch.discount * (ATOMS.values - penalty)
+        target, rate = ATOMS.project(chances, moved), self.scheduled("learning_rate")
+
+        fits = [_fit(critic, batch, joined, target, rate) for critic in self.critics]
+        losses, errors = zip(*fits, strict=True)
+        self._move_target_critics()
+
+        is_due = self.train_step_counter % ACTOR_PERIOD == 0
+        figures = tf.cond(is_due, lambda: self._step_actor(batch), self._actor_metrics.value)
+        self._actor_metrics.assign(figures)
+        metrics = dict(zip(_ACTOR_METRICS, tf.unstack(figures), strict=True))
+        return Update({"critic_loss": tf.add_n(losses), **metrics}, tf.maximum(*errors))
+
+    def _step_actor(self, batch: Batch) -> tf.Tensor:
+        metrics = self._improve_actor(batch)
+        return tf.stack([metrics[name] for name in _ACTOR_METRICS])
+
+    def _value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        inputs = tf.concat([observation, action], axis=1)
+        return tf.minimum(*(ATOMS.mean(tf.nn.softmax(c.read()(inputs))) for c in self.critics))
+
+
+def _next_chances(critic: Network, joined: tf.Tensor) -> tf.Tensor:
+    return tf.nn.softmax(critic.read().on_batch(joined, slice(tf.shape(joined)[0] // 2, None))[0])
+
+
+def _fit(
+    critic: TrainedNetwork, batch: Batch, joined: tf.Tensor, target: tf.Tensor, rate: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One step down the cross-entropy. Returns that, and how far each row's mean was off."""
+
+    def loss(network: Pass) -> tuple[tf.Tensor, tuple[tf.Tensor, Tensors]]:
+        logits, statistics = network.on_batch(joined, slice(tf.shape(joined)[0] // 2))
+        log_chances = tf.nn.log_softmax(logits)
+        cross_entropy = -tf.reduce_sum(target * log_chances, axis=1, keepdims=True)
+        return batch.mean(cross_entropy), (log_chances, statistics)
+
+    value, (log_chances, statistics) = critic.minimize(loss, rate)
+    critic.remember(statistics, STATISTICS_SHARE)
+    return value, tf.abs(ATOMS.mean(tf.exp(log_chances) - target))

@@ -1,0 +1,1 @@
+"""The learner: samples, updates, and publishes weights for acting."""

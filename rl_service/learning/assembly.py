@@ -1,0 +1,39 @@
+"""An agent, the replay that it learns from, and the learner that joins them."""
+
+import contextlib
+from pathlib import Path
+
+from rl_service.agents.base import ActorCriticAgent
+from rl_service.config.train import TrainConfig
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import UsageError
+from rl_service.learning.learner import Learner
+from rl_service.learning.transitions import TransitionView
+from rl_service.networks.encoding import Encoding
+from rl_service.replay.manager import ReplayBufferManager, store_of
+from rl_service.replay.store import ReplayStore
+
+
+def assemble(
+    config: TrainConfig,
+    agent: type[ActorCriticAgent],
+    spaces: Spaces,
+    folder: Path,
+    resources: contextlib.ExitStack,
+) -> tuple[Learner, ReplayStore]:
+    """Both are empty, and `resources` closes them. Nothing is written in `folder` yet."""
+    encoding = Encoding(spaces, config.history)
+    if encoding.actions.choices and not agent.is_stochastic:
+        raise UsageError(
+            f"The action space {spaces.action.space} is discrete, at least in part, and "
+            f"{config.agent.upper()} needs continuous actions. Use --agent=sac or --agent=frugal."
+        )
+    view = TransitionView(encoding, config.gamma, config.clip_reward)
+    manager = ReplayBufferManager(
+        view, config.replay_capacity, folder, config.n_step + 1, config.replay_backend
+    )
+    replay = store_of(resources.enter_context(manager))
+    replay.log.persists = config.save_replay
+    learner = Learner(agent(config, encoding.input_size, encoding.actions), encoding, replay, view)
+    resources.callback(learner.close)
+    return learner, replay

@@ -1,0 +1,113 @@
+"""What a network's outputs mean, in TensorFlow: an action, or a distribution of returns."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from rl_service.networks.heads import LOG_STD_RANGE, ActionHead
+
+Noise = Callable[[str, int], tf.Tensor]  # "normal" or "gumbel", and a width, to [rows, width]
+
+
+class Draw(NamedTuple):
+    action: tf.Tensor  # its code
+    log_prob: tf.Tensor  # for the switches, its expectation, which is known exactly
+    soft_action: tf.Tensor  # the code, with each switch's chances in place of its one-hot
+
+
+def greedy(head: ActionHead, outputs: tf.Tensor) -> tf.Tensor:
+    parts = [tf.tanh(outputs[:, : head.continuous])] if head.continuous else []
+    return tf.concat([*parts, *map(_highest, _logits(head, outputs))], axis=1)
+
+
+def sample(head: ActionHead, outputs: tf.Tensor, noise: Noise) -> Draw:
+    """From a stochastic actor: a squashed Gaussian, and independent switches."""
+    draws = [_squashed(head, outputs, noise)] if head.continuous else []
+    if head.choices:
+        gumbels = tf.split(noise("gumbel", sum(head.choices)), head.choices, axis=1)
+        draws += map(_switch, _logits(head, outputs), gumbels)
+    if len(draws) == 1:
+        return draws[0]
+    actions, log_probs, soft_actions = zip(*draws, strict=True)
+    return Draw(tf.concat(actions, 1), tf.add_n(log_probs), tf.concat(soft_actions, 1))
+
+
+def explore(head: ActionHead, outputs: tf.Tensor, deviation: tf.Tensor) -> tf.Tensor:
+    """With TensorFlow's own generator, for the policies that others run."""
+
+    def noise(kind: str, width: int) -> tf.Tensor:
+        shape = [tf.shape(outputs)[0], width]
+        return tf.random.normal(shape) if kind == "normal" else gumbel(tf.random.uniform(shape))
+
+    if head.is_stochastic:
+        return sample(head, outputs, noise).action
+    return tf.clip_by_value(tf.tanh(outputs) + deviation * noise("normal", head.continuous), -1, 1)
+
+
+def gumbel(uniform: tf.Tensor) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))
+
+
+def alternatives(head: ActionHead, action: tf.Tensor) -> tf.Tensor:
+    """[options, rows, code]: each action with one switch set to one of its values, in turn."""
+    chosen = np.eye(head.code_size, dtype=np.float32)[head.continuous :]
+    kept = np.ones_like(chosen)
+    for columns in head.choice_columns:
+        kept[columns.start - head.continuous : columns.stop - head.continuous, columns] = 0
+    return action[None] * kept[:, None] + chosen[:, None]
+
+
+def _squashed(head: ActionHead, outputs: tf.Tensor, noise: Noise) -> Draw:
+    mean, log_std = tf.split(outputs[:, : 2 * head.continuous] if head.choices else outputs, 2, 1)
+    log_std, normal = tf.clip_by_value(log_std, *LOG_STD_RANGE), noise("normal", head.continuous)
+    raw = mean + tf.exp(log_std) * normal
+    # log(1 - tanh(raw)^2), in a form that stays finite where tanh saturates.
+    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+    log_density = -0.5 * (tf.square(normal) + math.log(2 * math.pi)) - log_std
+    action = tf.tanh(raw)
+    return Draw(action, tf.reduce_sum(log_density - log_slope, axis=1, keepdims=True), action)
+
+
+def _switch(logits: tf.Tensor, gumbel: tf.Tensor) -> Draw:
+    log_chances = tf.nn.log_softmax(logits)
+    chances = tf.exp(log_chances)
+    expected = tf.reduce_sum(chances * log_chances, axis=1, keepdims=True)
+    return Draw(_highest(logits + gumbel), expected, chances)
+
+
+def _logits(head: ActionHead, outputs: tf.Tensor) -> list[tf.Tensor]:
+    return tf.split(outputs[:, -sum(head.choices) :], head.choices, 1) if head.choices else []
+
+
+def _highest(scores: tf.Tensor) -> tf.Tensor:
+    return tf.one_hot(tf.argmax(scores, axis=1, output_type=tf.int32), scores.shape[1])
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """A distribution of returns as logits on evenly spaced values (Bellemare et al., 2017)."""
+
+    count: int
+    limit: float
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.linspace(-self.limit, self.limit, self.count, dtype=np.float32)
+
+    def mean(self, chances: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(chances, self.values[:, None])
+
+    def project(self, chances: tf.Tensor, moved_to: tf.Tensor) -> tf.Tensor:
+        """Shares each moved atom's chance between the two fixed ones beside it."""
+        last, rows = self.count - 1, tf.shape(chances)[0]
+        place = tf.clip_by_value((moved_to + self.limit) * (last / (2 * self.limit)), 0, last)
+        lower = tf.minimum(tf.floor(place), last - 1)
+        upper_share = chances * (place - lower)
+        index = tf.cast(lower, tf.int32) + self.count * tf.range(rows)[:, None]
+        shares = tf.stack([chances - upper_share, upper_share])
+        flat = tf.math.unsorted_segment_sum(shares, tf.stack([index, index + 1]), rows * self.count)
+        return tf.reshape(flat, tf.shape(chances))

@@ -1,0 +1,73 @@
+"""The actions that collect experience: the actor's, with noise derived from episode and step."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from rl_service.episodes.steps import ends_episode
+from rl_service.policies.actor import Actor
+from rl_service.policies.base import Moment
+from rl_service.seeds import derive_seed
+from rl_service.storage.state import State
+
+OU_DECAY = 0.85
+_BLOCK_STEPS = 64
+
+
+@functools.lru_cache(maxsize=1024)
+def _noise_block(seed: int, block: int, normals: int, gumbels: int) -> np.ndarray:
+    """Drawn many steps at a time, since seeding a generator costs more than an action does."""
+    generator = np.random.default_rng(derive_seed(seed, "exploration", block))
+    normal = generator.standard_normal((_BLOCK_STEPS, normals))
+    return np.hstack([normal, generator.gumbel(size=(_BLOCK_STEPS, gumbels))])
+
+
+class Explorer:
+    """A stochastic actor is sampled. A deterministic one gets Gaussian or correlated noise."""
+
+    def __init__(self, actor: Actor, correlated: bool) -> None:
+        self.actor, self._head = actor, actor.head
+        self._correlated = correlated and not actor.head.is_stochastic
+        self._drift: dict[int, np.ndarray] = {}  # the Ornstein-Uhlenbeck value, by episode
+        self._pasts: dict[int, np.ndarray | None] = {}
+
+    def actions(self, moments: Sequence[Moment], deviation: float) -> np.ndarray:
+        """One action for each running episode, in the environment's units."""
+        observations, past = np.array([moment.observation for moment in moments]), None
+        if self.actor.encoding.past_size:
+            self._pasts = {moment.episode: self._past(moment) for moment in moments}
+            past = np.array(list(self._pasts.values()))
+        noise = np.array([self._noise(moment) for moment in moments])
+        if self._correlated:
+            self._drift = {m.episode: row for m, row in zip(moments, noise, strict=True)}
+        outputs, size = self.actor.outputs(observations, past), self._head.continuous
+        code = self._head.explore(outputs, noise[:, :size], noise[:, size:], deviation)
+        return self.actor.encoding.decode(code)
+
+    def observe(self, rows: np.ndarray) -> None:
+        """Follows recorded steps, since an episode may have begun under another policy."""
+        for row in rows if self.actor.encoding.past_size else ():
+            past = self._pasts.pop(episode := int(row["episode"]), None)
+            if not ends_episode(row):
+                self._pasts[episode] = self.actor.next_past(past, row["observation"], row["action"])
+
+    def state_dict(self) -> State:
+        return {"drift": dict(self._drift)} | ({"pasts": dict(self._pasts)} if self._pasts else {})
+
+    def load_state_dict(self, state: State) -> None:
+        self._drift = dict(state["drift"]) if self._correlated else {}
+        self._pasts = dict(state.get("pasts", {}))
+
+    def _past(self, moment: Moment) -> np.ndarray:
+        past, encoding = self._pasts.get(moment.episode), self.actor.encoding
+        return encoding.first_past(encoding.features(moment.observation)) if past is None else past
+
+    def _noise(self, moment: Moment) -> np.ndarray:
+        block, row = divmod(moment.step, _BLOCK_STEPS)
+        widths = self._head.continuous, sum(self._head.choices)
+        fresh = _noise_block(moment.seed, block, *widths)[row]
+        if moment.episode not in self._drift:
+            return fresh
+        # Scaled to keep a variance of 1, so that the deviation means the same for both kinds.
+        return OU_DECAY * self._drift[moment.episode] + (1 - OU_DECAY**2) ** 0.5 * fresh

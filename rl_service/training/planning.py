@@ -1,0 +1,158 @@
+"""From the options as given to those that a run trains with, and what it refuses on the way."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rl_service.config.agents import Task
+from rl_service.config.given import given_values
+from rl_service.config.options import convert, fields_of
+from rl_service.config.resume import merge_with_stored
+from rl_service.config.train import TrainConfig, check_budget, check_consistent, stored_values
+from rl_service.errors import UsageError
+from rl_service.machine import memory_limit
+from rl_service.networks.encoding import Encoding
+from rl_service.storage.checkpoints import Checkpoint
+from rl_service.storage.files import format_size
+from rl_service.training import threads
+
+log = logging.getLogger(__name__)
+
+# For runs that were stored before an option existed, where its default would change their rule.
+_BEFORE_IT_EXISTED = {"overlap": "off"}
+_PACE = ("env_steps", "num_envs", "collect_steps_per_iteration", "updates_per_iteration")
+_IMAGE_SIDE = 16
+
+
+class Standing(NamedTuple):
+    """How far a run has come."""
+
+    env_steps: int = 0
+    train_step: int = 0
+    warmup_done: int = 0
+    collected: int = 0
+    updated: int = 0
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Standing":
+        clock = checkpoint.summary["env_steps"], checkpoint.train_step
+        return cls(*clock, **checkpoint.parts.get("loop", {}))
+
+
+def resolve(config: TrainConfig, folder: Path, last: Checkpoint | None) -> TrainConfig:
+    """The options that were given, over those that the run has stored. Needs no TensorFlow."""
+    check_budget(config)
+    if last:
+        config = _merged(config, folder, last)
+    check_consistent(config)
+    chosen: dict[str, Any] = {"intra_op_threads": threads.choose_intra_op_threads(config)}
+    if config.overlap == "auto":
+        chosen["overlap"] = "on" if config.collect_steps_per_iteration == 1 else "off"
+    return dataclasses.replace(config, **chosen)
+
+
+def changes_any(config: TrainConfig, last: Checkpoint) -> bool:
+    """Whether a stored option differs. One that the checkpoint lacks counts as it behaved."""
+    stored = merge_with_stored(TrainConfig, _BEFORE_IT_EXISTED | last.parts["config"], {})
+    return stored_values(stored) != stored_values(config)
+
+
+def with_agent_defaults(
+    config: TrainConfig, agent: Any, encoding: Encoding, episode_steps: int | None, starter: int
+) -> TrainConfig:
+    """For a new run, which begins with `starter` steps from elsewhere."""
+    given = given_values(config).keys()
+    for _ in range(2):  # defaults may depend on the budget, which depends on defaults
+        defaults = agent.defaults(_task(config, encoding, episode_steps))
+        if "hidden_sizes" in given:  # which is for the critics too
+            defaults.pop("critic_hidden_sizes", None)
+        config = dataclasses.replace(config, **{k: defaults[k] for k in defaults.keys() - given})
+        config = _with_train_steps(config, Standing(warmup_done=starter))
+    if config.env_steps and not config.train_steps:
+        raise UsageError(
+            f"env_steps is {config.env_steps:,}, which leaves no iteration after a warm-up of "
+            f"{config.warmup_steps:,}. Raise it, or lower --warmup_steps."
+        )
+    return config
+
+
+def with_stretched_schedules(
+    config: TrainConfig, agent: Any, encoding: Encoding, last: Checkpoint, given: Mapping[str, Any]
+) -> TrainConfig:
+    """A learning rate that the agent laid out over the old budget is laid out over the new one."""
+
+    def usual(options: TrainConfig) -> Any:
+        rate = agent.defaults(_task(options, encoding, None)).get("learning_rate")
+        return rate and convert(fields_of(TrainConfig)["learning_rate"], rate)
+
+    before = dataclasses.replace(config, train_steps=last.parts["config"]["train_steps"])
+    is_raised = config.train_steps > before.train_steps
+    if not is_raised or "learning_rate" in given or config.learning_rate != usual(before):
+        return config
+    log.info("The learning rate now falls over the new budget.")
+    return dataclasses.replace(config, learning_rate=usual(config))
+
+
+def check_fit(config: TrainConfig, encoding: Encoding) -> None:
+    """Refuses networks and batches that the machine cannot hold, and warns of images."""
+    inputs, needed = encoding.input_size + encoding.actions.code_size, 0
+    for hidden in (config.hidden_sizes, *[config.critic_hidden_sizes or config.hidden_sizes] * 2):
+        weights = sum(n * m for n, m in zip((inputs, *hidden), hidden, strict=False))
+        rows = config.batch_size * (1 + sum(encoding.actions.choices))
+        needed += 4 * (8 * weights + 3 * rows * (inputs + sum(hidden)))  # copies of each, roughly
+    if needed > (memory := memory_limit()):
+        raise UsageError(
+            f"An update needs about {format_size(needed)} of memory, and there is "
+            f"{format_size(memory)}. Lower --hidden_sizes or --batch_size."
+        )
+    for leaf in encoding.spaces.observation.leaves:
+        if sum(side >= _IMAGE_SIDE for side in leaf.shape) >= 2:
+            log.warning(
+                "The observation %s looks like an image, and is flattened into %s inputs, which "
+                "learns poorly. A full buffer will take %s.",
+                f"{leaf.name} {leaf.shape}".strip(),
+                f"{math.prod(leaf.shape):,}",
+                format_size(8 * encoding.input_size * config.replay_capacity),
+            )
+
+
+def _merged(config: TrainConfig, folder: Path, last: Checkpoint) -> TrainConfig:
+    stored, given = _BEFORE_IT_EXISTED | last.parts.get("config", {}), given_values(config)
+    if "agent" not in stored:
+        raise UsageError(
+            f"{folder} is not a training run. Use another --run_dir, with "
+            f"--starter_buffer={folder} to begin from its steps."
+        )
+    for name, undecided in (("intra_op_threads", 0), ("overlap", "auto"), ("env_steps", None)):
+        if given.get(name) == undecided:  # which means "choose", and the run has chosen
+            given.pop(name, None)
+    if "train_steps" in given:  # perhaps an older command, repeated after the run was extended
+        given |= {"train_steps": max(config.train_steps, last.train_step), "env_steps": None}
+    config = merge_with_stored(TrainConfig, stored, given)
+    if any(getattr(config, name) != stored.get(name) for name in (*_PACE, "warmup_steps")):
+        config = _with_train_steps(config, Standing.of(last))
+    return config
+
+
+def _with_train_steps(config: TrainConfig, now: Standing) -> TrainConfig:
+    """The whole iterations that `env_steps` leaves room for, as train steps."""
+    if not (config.env_steps and config.collect_steps_per_iteration):
+        return config
+    envs = config.num_envs
+    # A first item takes `n_step` steps, so even a warm-up of none is that long.
+    warmup = max(config.warmup_steps, 0 if now.warmup_done else config.n_step * envs)
+    warming = math.ceil(max(warmup - now.warmup_done, 0) / envs) * envs
+    left = config.env_steps - now.env_steps - warming + now.collected * envs
+    iterations = left // (config.collect_steps_per_iteration * envs)
+    goal = now.train_step - now.updated + iterations * config.updates_per_iteration
+    return dataclasses.replace(config, train_steps=max(goal, now.train_step))
+
+
+def _task(config: TrainConfig, encoding: Encoding, episode_steps: int | None) -> Task:
+    steps = config.collect_steps_per_iteration * config.num_envs
+    env_steps = config.env_steps or config.train_steps * steps // config.updates_per_iteration
+    sizes = encoding.input_size, encoding.actions.code_size
+    return Task(*sizes, episode_steps, steps, env_steps, config.train_steps)

@@ -1,0 +1,140 @@
+"""The frugal update, held to a plain statement of its maths in NumPy and float64."""
+
+import itertools
+
+import numpy as np
+import pytest
+from agent_fixtures import (
+    ACTION_SIZE,
+    HIDDEN,
+    OBSERVATION_SIZE,
+    ROWS,
+    assert_close,
+    gradient,
+    make_batch,
+    noise,
+    update,
+)
+
+from rl_service.agents.frugal import FrugalAgent
+from rl_service.config.train import TrainConfig
+from rl_service.networks.heads import ActionHead
+
+GAMMA, TEMPERATURE, FACTOR, TAU = 0.9, 0.2, 1.7, 0.1
+ATOMS = np.linspace(-5, 5, 101)
+ACTOR = (OBSERVATION_SIZE, *HIDDEN, 2 * ACTION_SIZE)
+CRITIC = (OBSERVATION_SIZE + ACTION_SIZE, *HIDDEN, len(ATOMS))
+
+
+def make_agent(rate=0.0):
+    options = {"gamma": GAMMA, "initial_temperature": TEMPERATURE, "tau": TAU}
+    config = TrainConfig(agent="frugal", hidden_sizes=HIDDEN, learning_rate=rate, **options)
+    agent = FrugalAgent(config, OBSERVATION_SIZE, ActionHead(ACTION_SIZE))
+    agent.reward_factor.assign(FACTOR)
+    for step in range(3):  # so that targets, scales and statistics are no longer as they began
+        update(agent, make_batch(10 + step))
+    state, draw = agent.state_dict(), np.random.default_rng(0)
+    for name in ("target_0", "target_1"):
+        state["critic"][name] += draw.normal(0, 0.1, state["critic"][name].shape).astype("f")
+    state["optimizers"] = {k: 0 * v if "moment" in k else v for k, v in state["optimizers"].items()}
+    agent.load_state_dict(state)
+    return agent
+
+
+def forward(weights, sizes, x, statistics=None):
+    """Dense, batch norm, ReLU; on the given statistics, or else the batch's, which it returns."""
+    measured = []
+    for inputs, width in itertools.pairwise(sizes[:-1]):
+        kernel, scale, offset, weights = np.split(
+            weights, np.cumsum([inputs * width, width, width])
+        )
+        x = x @ kernel.reshape(inputs, width).astype(np.float64)
+        mean, variance = x.mean(0), x.var(0)
+        measured += [mean, variance]
+        if statistics is not None:
+            mean, variance, statistics = np.split(statistics, [width, 2 * width])
+        x = np.maximum((x - mean) / np.sqrt(variance + 1e-3) * scale + offset, 0)
+    return x @ weights[: -sizes[-1]].reshape(sizes[-2:]) + weights[-sizes[-1] :], np.hstack(
+        measured
+    )
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+
+
+def squash(outputs, normal):
+    mean, log_std = np.split(outputs, 2, axis=1)
+    log_std = np.minimum(log_std, 2)
+    raw = mean + np.exp(log_std) * normal
+    log_slope = -2 * (np.logaddexp(raw, -raw) - np.log(2))
+    log_density = -(normal**2) / 2 - log_std - np.log(2 * np.pi) / 2 - log_slope
+    return np.tanh(raw), log_density.sum(1, keepdims=True)
+
+
+def joined_and_target(state, batch, normal):
+    actor, temperature = state["actor"], np.exp(state["actor"]["log_temperature"])
+    outputs, _ = forward(actor["weights"], ACTOR, batch.next_observation, actor["statistics"])
+    action, log_prob = squash(outputs, normal)
+    joined = np.block([[batch.observation, batch.action], [batch.next_observation, action]])
+    first, second = (
+        softmax(forward(state["critic"][f"target_{i}"], CRITIC, joined)[0][ROWS:]) for i in (0, 1)
+    )
+    is_first = (first @ ATOMS <= second @ ATOMS)[:, None]
+    assert 0 < is_first.sum() < ROWS
+    moved = FACTOR * batch.reward + GAMMA * batch.discount * (ATOMS - temperature * log_prob)
+    assert np.abs(moved).max() > 5
+    nearness = np.maximum(1 - np.abs(np.clip(moved, -5, 5)[:, :, None] - ATOMS) / 0.1, 0)
+    return joined, np.einsum("ri,rij->rj", np.where(is_first, first, second), nearness)
+
+
+def assert_is_gradient(found, loss, weights):
+    directions = np.random.default_rng(1).normal(size=(8, len(weights)))
+    slopes = [(loss(weights + 1e-7 * d) - loss(weights - 1e-7 * d)) / 2e-7 for d in directions]
+    assert_close(directions @ found, slopes, 1e-3)
+
+
+def test_the_losses_and_their_gradients():
+    agent, batch = make_agent(), make_batch()
+    before, normals = agent.state_dict(), [noise(agent, each) for each in ("next", "current")]
+    metrics, after = update(agent, batch), agent.state_dict()
+    joined, target = joined_and_target(before, batch, normals[0])
+
+    def critic_loss(weights):
+        return -np.sum(target * np.log(softmax(forward(weights, CRITIC, joined)[0][:ROWS]))) / ROWS
+
+    critics = [before["critic"][f"weights_{index}"] for index in (0, 1)]
+    assert_close(metrics["critic_loss"], sum(map(critic_loss, critics)))
+    remembered = []
+    for index, weights in enumerate(critics):
+        assert_is_gradient(gradient(agent, f"critic_{index}"), critic_loss, weights)
+        old, new = before["critic"][f"statistics_{index}"], forward(weights, CRITIC, joined)[1]
+        remembered.append(0.8 * old + 0.2 * new)
+        assert_close(after["critic"][f"statistics_{index}"], remembered[-1])
+        moved = (1 - TAU) * before["critic"][f"target_{index}"] + TAU * weights
+        assert_close(after["critic"][f"target_{index}"], moved)
+
+    def actor_loss(weights):
+        action, log_prob = squash(forward(weights, ACTOR, batch.observation)[0], normals[1])
+        inputs = np.hstack([batch.observation, action])
+        values = [
+            softmax(forward(critic, CRITIC, inputs, statistics)[0]) @ ATOMS
+            for critic, statistics in zip(critics, remembered, strict=True)
+        ]
+        return TEMPERATURE * log_prob.mean() - np.minimum(*values).mean()
+
+    assert_close(metrics["actor_loss"], actor_loss(before["actor"]["weights"]), 1e-4)
+    assert_is_gradient(gradient(agent, "actor"), actor_loss, before["actor"]["weights"])
+    assert gradient(agent, "temperature") == pytest.approx(
+        metrics["entropy"] + ACTION_SIZE / 2, 1e-4
+    )
+
+
+def test_the_actor_moves_at_every_third_update_and_the_critics_at_each():
+    agent, moves = make_agent(rate=0.01), []
+    for step in range(6):
+        before = agent.state_dict()
+        update(agent, make_batch(step))
+        pairs = ("actor", "weights"), ("critic", "weights_1")
+        moves.append([(agent.state_dict()[p][n] != before[p][n]).any() for p, n in pairs])
+    assert np.array(moves).T.tolist() == [[True, False, False] * 2, [True] * 6]

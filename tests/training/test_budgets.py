@@ -1,0 +1,129 @@
+"""When a run ends: budgets in either unit, early stops and limits of time."""
+
+import dataclasses
+import json
+
+import pytest
+
+import rl_service
+from rl_service import TrainConfig
+from rl_service.cli.main import run_command
+from rl_service.errors import UsageError
+from support.training_processes import run_process
+from support.training_runs import (
+    TINY,
+    as_flags,
+    exports_skipped,
+    metrics,
+    newest,
+    outcome,
+    resume,
+    train,
+    train_and_stop,
+)
+
+UNBUDGETED = {name: value for name, value in TINY.items() if name != "train_steps"}
+
+
+def test_env_steps_are_turned_into_whole_iterations_and_can_be_raised(tmp_path, run_dir):
+    options = UNBUDGETED | {"num_envs": 3, "updates_per_iteration": 2}
+    result = resume(run_dir, env_steps=41, **options)
+    assert (result.env_steps, result.train_step) == (39, 12)
+    assert resume(run_dir, env_steps=60).env_steps == 60
+    assert resume(run_dir, env_steps=41).env_steps == 60
+    resume(tmp_path / "twin", env_steps=60, **options)
+    assert outcome(run_dir) == outcome(tmp_path / "twin")
+    assert resume(run_dir, train_steps=30).env_steps == 66
+    assert newest(run_dir).parts["config"]["env_steps"] is None
+
+    started = resume(tmp_path / "started", env_steps=6, starter_buffer=run_dir, **options)
+    assert (started.env_steps, started.train_step) == (6, 4)
+
+
+def test_a_budget_overrides_a_files_in_the_other_unit_and_the_runs_own_file_is_valid(tmp_path):
+    (tmp_path / "mine.yaml").write_text(json.dumps(TINY))
+    for config, run in (("mine.yaml", "first"), ("first/config.yaml", "second")):
+        flags = [f"--config={tmp_path / config}", f"--run_dir={tmp_path / run}"]
+        with exports_skipped():
+            assert run_command(["train", *flags, *["--env_steps=25"] * (run == "first")]) == 0
+        assert outcome(tmp_path / run)["env_steps"] == 25
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"env_steps": 50, "train_steps": 5}, "Choose one"),
+        ({"env_steps": 50, "collect_steps_per_iteration": 0}, "offline"),
+        ({"env_steps": 20}, "no iteration after a warm-up of 20"),
+        ({"patience": 2}, "need evaluations"),
+    ],
+)
+def test_a_budget_that_makes_no_sense_is_refused(run_dir, options, message):
+    with pytest.raises(UsageError, match=message):
+        resume(run_dir, **UNBUDGETED | options)
+    assert not run_dir.exists()
+
+
+def test_frugals_defaults_follow_the_task_and_a_raised_budget(run_dir):
+    small = {"hidden_sizes": [8], "batch_size": 8, "replay_backend": "tf_uniform"}
+    resume(run_dir, agent="frugal", env_steps=210, **small)
+    stored = newest(run_dir).parts["config"]
+    assert (stored["gamma"], stored["warmup_steps"], stored["train_steps"]) == (0.975, 200, 20)
+    assert stored["critic_hidden_sizes"] is None and stored["learning_rate"].endswith(":20")
+    resume(run_dir, env_steps=230)
+    assert newest(run_dir).parts["config"]["learning_rate"].endswith(":60")
+
+
+def test_only_what_the_caller_set_counts_after_a_replace(run_dir):
+    train(run_dir, save_replay=False, replay_capacity=77)
+    with exports_skipped():
+        bare = TrainConfig(run_dir=run_dir)
+        rl_service.train(dataclasses.replace(dataclasses.replace(bare, train_steps=31), tau=0.005))
+        assert newest(run_dir).parts["config"]["replay_capacity"] == 77
+        assert newest(run_dir).train_step == 31
+        rl_service.train(dataclasses.replace(bare, save_replay=True))  # which is its default
+    assert newest(run_dir).parts["config"]["save_replay"] is True
+
+
+def test_patience_counts_across_a_resume_and_can_be_raised(run_dir, said):
+    options = {"learning_rate": 0, "eval_interval": 4, "patience": 3}
+    train_and_stop(run_dir, 30, **options)
+    assert resume(run_dir).train_step == 16
+    assert "--patience=3" in said.text and outcome(run_dir)["state"] == "finished"
+    assert resume(run_dir).train_step == 16
+    assert resume(run_dir, patience=4).train_step == 20
+
+
+def test_held_out_conditions_are_evaluated_and_a_good_return_ends_the_run(run_dir):
+    options = {"eval_interval": 5, "eval_env_kwargs": {"length": 30}, "stop_at_return": 1}
+    assert train(run_dir, **options).train_step == 5
+    assert [event["mean_length"] for event in metrics(run_dir, "eval")] == [30]
+    assert {event["length"] for event in metrics(run_dir, "episode")} == {7}
+
+
+def test_max_hours_leaves_with_75_and_is_not_stored(tmp_path, run_dir):
+    assert "--max_hours" in run_process(run_dir, TINY | {"max_hours": 1e-6}, status=75)
+    assert outcome(run_dir)["state"] == "stopped"
+    resume(run_dir)
+    train(tmp_path / "twin")
+    assert outcome(run_dir) == outcome(tmp_path / "twin")
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--batch_size=3e7",
+        "--hidden_sizes=20000000",
+        "--critic_hidden_sizes=" + ",".join(["32768"] * 64),
+        "--eval_episodes=1e12",
+        "--num_envs=2e6",
+        "--inter_op_threads=1e6",
+        "--intra_op_threads=1e6",
+        "--history=1e5",
+    ],
+    ids=lambda flag: flag[:24],
+)
+def test_a_size_past_its_limit_is_refused_by_name(run_dir, said, flag):
+    assert run_command(["train", *as_flags(TINY), flag, f"--run_dir={run_dir}"]) == 2
+    assert flag[2:].partition("=")[0].removeprefix("critic_") in said.text
+    assert not run_dir.exists()

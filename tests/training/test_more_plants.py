@@ -1,0 +1,180 @@
+"""Switches, hidden state, awkward units and keys, and an agent of one's own, from end to end."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rl_service import ExperimentEvaluator, load_policy
+from rl_service.cli.main import run_command
+from rl_service.config.agents import AGENTS
+from rl_service.errors import RunError, UsageError
+from rl_service.policies.ports import FILE_NAME
+from rl_service.training.exports import PolicyExports
+from support import puzzles
+from support.training_runs import REVERB, metrics, newest, outcome, resume, train, train_and_stop
+
+slow = pytest.mark.slow
+LEARNING = {"hidden_sizes": [32, 32], "batch_size": 64, "warmup_steps": 100, "gamma": 0.1}
+LEARNING |= {"log_interval": 0, "checkpoint_interval": 0, "learning_rate": 0.003, "n_step": 1}
+
+
+def export(run_dir, name):
+    output = run_dir.parent / name
+    assert run_command(["export-policy", f"--run_dir={run_dir}", f"--output={output}"]) == 0
+    return output
+
+
+def served(path):
+    """A function of named arrays, and the description that the export carries."""
+    if path.suffix == ".tflite":
+        text = zipfile.ZipFile(path).read(FILE_NAME)
+        return tf.lite.Interpreter(str(path)).get_signature_runner(), json.loads(text)
+    if path.suffix == ".onnx":
+        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        names = [output.name for output in session.get_outputs()]
+        text = session.get_modelmeta().custom_metadata_map[FILE_NAME]
+        return lambda **x: dict(zip(names, session.run(None, x), strict=True)), json.loads(text)
+    model = tf.saved_model.load(str(path))
+    text = (path / "assets.extra" / FILE_NAME).read_text()
+    return lambda **x: model.signatures["serving_default"](**x), json.loads(text)
+
+
+def assert_exports_act_as_the_policy(run_dir, env, names=("model", "model.onnx", "model.tflite")):
+    """Driven only by what each export says of itself, through an episode."""
+    policy = load_policy(run_dir)
+    for name in names:
+        call, interface = served(export(run_dir, name))
+        ports = {port["name"]: port for port in interface["inputs"]}
+        state = (
+            {"state": np.zeros([1, *ports.pop("state")["shape"]], "f")} if "state" in ports else {}
+        )
+        policy.reset()
+        observation, _ = env.reset(seed=0)
+        for _ in range(5):
+            inputs = {n: pick(observation, port["path"])[None] for n, port in ports.items()}
+            outputs, action = call(**inputs, **state), policy(observation)
+            for port in interface["outputs"]:
+                found = np.asarray(outputs[port["name"]])
+                assert (list(found.shape[1:]), found.dtype) == (port["shape"], port["dtype"])
+                if "path" in port:
+                    np.testing.assert_allclose(found[0], pick(action, port["path"]), 1e-4, 1e-4)
+                else:
+                    state = {"state": found}
+            observation = env.step(action)[0]
+    return interface
+
+
+def pick(nested, path):
+    return pick(nested[path[0]], path[1:]) if path else nested
+
+
+@pytest.mark.parametrize("agent", ["sac", pytest.param("frugal", marks=slow)])
+def test_every_kind_of_switch_is_learned_beside_a_set_point(run_dir, agent):
+    options = {"agent": agent, "initial_temperature": 0.05, "train_steps": 900}
+    train(run_dir, env="support.puzzles:Panel", **LEARNING | options)
+    for sign in (-1, 1):
+        action = puzzles.Panel.flatten(load_policy(run_dir)(np.float32([sign])))
+        assert action[:-1].tolist() == puzzles.Panel.wanted(sign)[:-1].tolist()
+        assert action[-1] == pytest.approx(puzzles.Panel.wanted(sign)[-1], abs=1.5)
+    assert metrics(run_dir, "episode")[-1]["info"]["hit"].keys() == {"sum", "mean", "last"}
+
+
+def test_switches_history_and_norms_resume_exactly_and_reach_every_export(tmp_path, run_dir):
+    options = {"env": "support.puzzles:Panel", "agent": "frugal", "history": 3, "train_steps": 40}
+    options |= {"replay_capacity": 15, "learning_rate": 0.02, "activation": "silu"}
+    train_and_stop(run_dir, 33, **options)
+    resume(run_dir, export=True)
+    train(tmp_path / "twin", **options)
+    assert outcome(run_dir) == outcome(tmp_path / "twin")
+    interface = assert_exports_act_as_the_policy(run_dir, puzzles.Panel())
+    assert interface["inputs"][0]["labels"] == ["cue"]
+    assert [port["low"] for port in interface["outputs"][:4]] == [[0, 0], [1, -1], [5], [10]]
+    with ExperimentEvaluator(run_dir) as evaluator:
+        result = evaluator.evaluate(3, baseline=run_dir / "policies")
+    assert result.returns == pytest.approx(result.baseline.returns, abs=1e-3)
+
+
+@pytest.mark.parametrize("agent", ["ddpg", "td3"])
+def test_a_deterministic_agent_refuses_switches_by_name(run_dir, agent):
+    with pytest.raises(UsageError, match=f"{agent.upper()} needs continuous actions"):
+        train(run_dir, agent=agent, env="support.puzzles:Panel")
+    assert not run_dir.exists()
+
+
+@pytest.mark.parametrize(
+    "backend", ["tf_uniform", pytest.param(*REVERB.values, marks=[*REVERB.marks, slow])]
+)
+def test_a_history_shows_what_no_sensor_does_even_from_a_plain_starter_buffer(tmp_path, backend):
+    options = LEARNING | {"env": "support.puzzles:Echo", "replay_backend": backend}
+    options |= {"train_steps": 300, "eval_interval": 300, "eval_episodes": 20}
+    assert train(tmp_path / "blind", **options).best_mean_return < 4
+    options |= {"starter_buffer": tmp_path / "blind", "history": 2, "layer_norm": True}
+    assert train(tmp_path / "seeing", **options).best_mean_return > 9  # of 10
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        {"pay": 1e7, "offset": 1e5, "unit": 500},
+        pytest.param({"pay": 1e-7, "offset": 293}, marks=slow),
+    ],
+)
+def test_frugal_learns_in_any_units(run_dir, units):
+    options = {"agent": "frugal", "train_steps": 600, "eval_interval": 600, "eval_episodes": 10}
+    result = train(run_dir, env="support.puzzles:Dial", env_kwargs=units, **LEARNING | options)
+    assert result.best_mean_return / units["pay"] > -1.5  # doing nothing gives -4
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["room air", "Room air", "°C"], pytest.param([7, 2], marks=slow)],
+    ids=["text", "numbers"],
+)
+def test_keys_of_any_kind_reach_every_export(run_dir, said, keys):
+    train(run_dir, export=True, env="support.puzzles:Keyed", env_kwargs={"keys": keys})
+    assert "Could not export" not in said.text
+    env = puzzles.Keyed(keys)
+    interface = assert_exports_act_as_the_policy(run_dir, env)
+    assert [port["path"] for port in interface["inputs"]] == [[key] for key in keys]
+    observation, _ = env.reset(seed=0)
+    (ours,), (saved,) = (
+        load_policy(at)(observation).values() for at in (run_dir, run_dir / "policies")
+    )
+    np.testing.assert_allclose(saved, ours, atol=1e-5)
+
+
+def test_a_failed_export_does_not_end_training(run_dir, said, monkeypatch):
+    monkeypatch.setattr(PolicyExports, "_export", lambda *_: 1 / 0)
+    assert train(run_dir, export=True, export_interval=10).train_step == 30
+    assert "Could not export the policy" in said.text and outcome(run_dir)["state"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("fault", "way_on"),
+    [("reward=-1e25", "--clip_reward=10"), ("observation=1e25", "--starter_buffer")],
+)
+def test_a_huge_value_is_named_with_a_way_on_that_works(tmp_path, run_dir, fault, way_on):
+    kwargs = {"fault": fault, "fault_at": 24, "spent": str(tmp_path / "spent")}
+    with pytest.raises(RunError, match=f"step 3 of episode 3 .*1e\\+25.*{way_on}"):
+        train(run_dir, env_kwargs=kwargs, batch_size=64)
+    if "clip" in way_on:
+        assert resume(run_dir, clip_reward=10, allow_config_change=True).train_step == 30
+    else:
+        options = {"starter_buffer": run_dir, "normalize_observations": True, "batch_size": 64}
+        assert train(tmp_path / "next", **options).train_step == 30
+
+
+def test_an_agent_is_one_file_and_one_line(tmp_path, run_dir, monkeypatch):
+    monkeypatch.setitem(AGENTS, "toy", "support.toy_agent:ToyAgent")
+    train_and_stop(run_dir, 33, agent="toy", eval_interval=15)
+    resume(run_dir)
+    train(tmp_path / "twin", agent="toy", eval_interval=15)
+    assert outcome(run_dir) == outcome(tmp_path / "twin")
+    last = newest(run_dir).parts
+    assert last["config"]["gamma"] == 0 and last["critic"]["baseline"] != 0
+    with ExperimentEvaluator(run_dir) as evaluator:
+        assert evaluator.evaluate(2, seed=0).returns == metrics(run_dir, "eval")[-1]["returns"]
+    assert_exports_act_as_the_policy(run_dir, puzzles.Snapshotting(), ["model"])
