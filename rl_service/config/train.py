@@ -154,6 +154,11 @@ class TrainConfig(SimulatorOptions, RemembersGiven):
 
     replay_backend: str = _replay("auto", "auto, reverb, tf_uniform or module:Class.")
     replay_capacity: int = _replay(1_000_000, "The newest simulator steps kept.", minimum=1)
+    replay_sampler: str = _replay(
+        "uniform",
+        "How batches are drawn: uniform, prioritized, hindsight or module:Class.",
+        on_resume=_GUARDED,
+    )
     starter_buffer: str | None = _replay(
         None, "A buffer or run folder whose steps are copied in.", on_resume=_ONCE
     )
@@ -191,6 +196,9 @@ class TrainConfig(SimulatorOptions, RemembersGiven):
     )
     keep_checkpoints: int = _saving(3, "Checkpoints and policy exports kept.", minimum=1)
     save_replay: bool = _saving(True, "Keep replay in checkpoints. If not, a resume warms up anew.")
+    journal: bool = _saving(
+        True, "Write every simulator step down as it returns. --nosave_replay turns this off."
+    )
     record_episodes: bool = _saving(False, "Write collected episodes to RUN/episodes/.")
     drop_damaged_replay: bool = _saving(
         False, "Resume without the steps in damaged replay files.", on_resume=OnResume.UNSTORED
