@@ -20,6 +20,7 @@ def assemble(
     spaces: Spaces,
     folder: Path,
     resources: contextlib.ExitStack,
+    envs: object = None,
 ) -> tuple[Learner, ReplayStore]:
     """Both are empty, and `resources` closes them. Nothing is written in `folder` yet."""
     encoding = Encoding(spaces, config.history)
