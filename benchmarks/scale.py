@@ -17,39 +17,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
+from common import buffer_of, hardware, median, row
 from contestants.job import ACTION_SIZE, ENV, OBSERVATION_SIZE, Job, measure, run_fresh
-from speed import hardware, median, row
-
-from rl_service.envs.factory import EnvSpec
-from rl_service.envs.spaces import Spaces
-from rl_service.replay.folder import write_steps
 
 FEW, SOME, MANY = 10_000, 100_000, 1_000_000
-EPISODE_STEPS = 1_000
 RAW_BYTES = 4 * (2 * OBSERVATION_SIZE + ACTION_SIZE + 2)  # with the reward and the discount
 TRAIN = [sys.executable, "-m", "rl_service", "train", f"--env={ENV}", "--replay_backend=tf_uniform"]
-
-
-def episodes(spaces: Spaces, held: int) -> Iterator[np.ndarray]:
-    """Random numbers, which compress as little as a simulator's do."""
-    draw = np.random.default_rng(0)
-    for episode in range(held // EPISODE_STEPS):
-        steps = np.zeros(EPISODE_STEPS, spaces.step_dtype)
-        observations = draw.normal(size=(EPISODE_STEPS + 1, OBSERVATION_SIZE))
-        steps["episode"], steps["step"], steps["discount"] = episode, range(EPISODE_STEPS), 1
-        steps["observation"], steps["next_observation"] = observations[:-1], observations[1:]
-        steps["action"] = draw.uniform(-1, 1, (EPISODE_STEPS, ACTION_SIZE))
-        steps["reward"] = draw.normal(size=EPISODE_STEPS)
-        steps["truncated"][-1] = True
-        yield steps
-
-
-def buffer_of(held: int, folder: Path) -> Path:
-    if not (path := folder / f"buffer-{held}").exists():
-        spaces = EnvSpec(ENV, {}).spaces()
-        write_steps(path, spaces, episodes(spaces, held))
-    return path
 
 
 def train_holding(held: int, backend: str, folder: Path, seconds: float) -> dict[str, float]:

@@ -1,139 +1,141 @@
-"""Training speed on HalfCheetah-v5, beside SBX, Stable-Baselines3 and the stock TF-Agents loop.
+"""Training speed on HalfCheetah-v5, beside SBX, Stable-Baselines3, stock TF-Agents and release 0.1.
 
     python benchmarks/speed.py
-    python benchmarks/speed.py --only 'sac-64/*' '*/sbx' --rounds=5 --json=speed.json
+    python benchmarks/speed.py --only 'sac-64/*' --rounds=9 --json=speed.json
 
-Every trainer gets the same networks, batch, update ratio, precision and cores. Each run is a new
-process, and the trainers take turns, so that a slow spell of the machine falls on all of them.
-Start-up, warm-up and compiling lie outside the timed window. Only this product logs and saves in
-it, and it saves more often than by default, so that even a short window pays for a checkpoint.
+Every trainer gets the same networks, batch, update ratio, precision and cores. A setting's trainers
+start together and then take short turns, so that a slow spell of the machine falls on all of them.
+Start-up, warm-up and compiling lie outside the timed windows, and only this product logs and saves
+in them. Each setting is run after a warm-up of 300 steps and with a million held, and a ratio is
+the lower of the two.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import fnmatch
 import json
-import os
-import platform
-import re
 import statistics
+import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from contestants.job import Job, measure, run_fresh
+from common import buffer_of, hardware, median, row
+from contestants.job import Job, started
 from peers import add_peer_python_flag, peer_python
 
-Readings = dict[str, list[dict[str, float]]]  # by "setting/trainer", one a round
+Readings = dict[str, dict[str, list[dict[str, float]]]]  # by fill, then by trainer; one a round
+
+RELEASE = "255fb9d"
+WARMUP_STEPS = 300
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     title: str
-    module: str
+    module: str = "ours"
     backend: str = "tf_uniform"
+    flags: tuple[str, ...] = ()
     is_peer: bool = False
+    is_release: bool = False
 
 
-WARMUP_STEPS = 4_992  # about the HalfCheetah preset's, and a whole number of bursts
 TRAINERS = {
-    "ours": Trainer("rl-service, tf_uniform", "ours"),
-    "ours-reverb": Trainer("rl-service, Reverb", "ours", "reverb"),
+    "ours": Trainer("rl-service"),
+    "overlap": Trainer("rl-service, `--overlap=on`", flags=("--overlap=on",)),
+    "normalised": Trainer("rl-service, normalised", flags=("--normalize_observations",)),
+    "n-step": Trainer("rl-service, `--n_step=3`", flags=("--n_step=3",)),
+    "release": Trainer("release 0.1", is_release=True),
+    "ours-reverb": Trainer("rl-service, Reverb", backend="reverb"),
+    "release-reverb": Trainer("release 0.1, Reverb", backend="reverb", is_release=True),
     "sbx": Trainer("SBX", "sbx_jax", is_peer=True),
     "sb3": Trainer("Stable-Baselines3", "sb3_torch", is_peer=True),
-    "stock": Trainer("stock TF-Agents, TFUniform", "stock"),
-    "stock-reverb": Trainer("stock TF-Agents, Reverb", "stock", "reverb"),
+    "stock": Trainer("stock TF-Agents", "stock"),
 }
+_USUAL = ["ours", "normalised", "n-step", "release", "ours-reverb", "release-reverb", "sbx", "sb3"]
 SETTINGS = {
-    "sac-256": (Job("sac", 256), list(TRAINERS)),
-    "sac-64": (Job("sac", 64), ["ours", "ours-reverb", "sbx", "sb3"]),
-    "ddpg-256": (Job("ddpg", 256), ["ours", "sbx"]),
-    "sac-256-burst": (Job("sac", 256, burst=32), ["ours", "sbx"]),
-    "sac-64-burst": (Job("sac", 64, burst=32), ["ours", "sbx"]),
+    "sac-256": (Job("sac", 256), [*_USUAL, "stock"]),
+    "sac-64": (Job("sac", 64), _USUAL),
+    "ddpg-256": (Job("ddpg", 256), ["ours", "release", "sbx"]),
+    "sac-256-burst": (Job("sac", 256, burst=32), ["ours", "overlap", "release", "sbx"]),
+    "sac-64-burst": (Job("sac", 64, burst=32), ["ours", "overlap", "release", "sbx"]),
 }
 NAMES = [f"{setting}/{each}" for setting, (_, trainers) in SETTINGS.items() for each in trainers]
-TARGETS = [  # in this setting, the first trainer is at least so many times as fast as the second
-    ("sac-256", "ours", "sbx", 1.6),
-    ("sac-64", "ours", "sbx", 2.5),
-    ("ddpg-256", "ours", "sbx", 1.3),
-    ("sac-256-burst", "ours", "sbx", 1.5),
-    ("sac-64-burst", "ours", "sbx", 1.5),
-    ("sac-256", "ours-reverb", "sbx", 1.0),
-    ("sac-256", "ours-reverb", "stock-reverb", 3.0),
-    ("sac-256", "ours", "stock", 2.0),
-]
 
 
-def look_up(name: str) -> tuple[Job, Trainer]:
-    setting, trainer = name.split("/")
-    return SETTINGS[setting][0], TRAINERS[trainer]
+def job_of(setting: Job, trainer: Trainer, is_full: bool, folder: Path) -> Job:
+    changes = {"backend": trainer.backend, "flags": trainer.flags}
+    if trainer.is_release:
+        changes["source"] = str(release_in(folder))
+    if is_full:
+        held = 100_000 if trainer.backend == "reverb" else setting.capacity  # it is slow to fill
+        changes |= {"capacity": held, "starter_buffer": str(buffer_of(held, folder))}
+    warmup = 0 if is_full else WARMUP_STEPS + -WARMUP_STEPS % setting.burst
+    return dataclasses.replace(setting, warmup_steps=warmup, **changes)
 
 
-def race(names: list[str], options: argparse.Namespace) -> tuple[Readings, float]:
-    """Returns the readings, and the machine's matrix-product rate."""
-    readings: Readings = {name: [] for name in names}
-    matrix_rates = []
-    for round_number in range(1, options.rounds + 1):
-        matrix_rates.append(float(run_fresh([sys.executable, "-m", "contestants.matrix_rate"])[1]))
-        for name in names:
-            job, trainer = look_up(name)
-            job = dataclasses.replace(
-                job, backend=trainer.backend, seconds=options.seconds, warmup_steps=WARMUP_STEPS
-            )
-            python = options.peer_python if trainer.is_peer else sys.executable
-            readings[name].append(reading := measure(trainer.module, job, python))
-            print(f"Round {round_number}: {name}, {reading['rate']:,.0f} steps/s", file=sys.stderr)
-    return readings, statistics.median(matrix_rates)
+def release_in(folder: Path) -> Path:
+    if not (source := folder / RELEASE).exists():
+        source.mkdir()
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1]
+        )
+        subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    return source
 
 
-def median(runs: list[dict[str, float]], key: str = "rate") -> float:
-    return statistics.median(run[key] for run in runs)
+def race(setting: Job, names: list[str], folder: Path, options: argparse.Namespace) -> Readings:
+    readings: Readings = {"new": {}, "full": {}}
+    for fill, by_trainer in readings.items():
+        print(f"{describe(setting)}, {fill} buffer", file=sys.stderr)
+        with contextlib.ExitStack() as stack:
+            contestants = {}
+            for name in names:
+                trainer = TRAINERS[name]
+                if fill == "new" or trainer.module != "stock":  # which cannot be filled in bulk
+                    job = job_of(setting, trainer, fill == "full", folder)
+                    python = options.peer_python if trainer.is_peer else sys.executable
+                    contestants[name] = stack.enter_context(started(trainer.module, job, python))
+            for contestant in contestants.values():
+                contestant.wait_until_ready()
+            for _ in range(options.rounds):
+                for name, contestant in contestants.items():
+                    by_trainer.setdefault(name, []).append(contestant.reading())
+    return readings
 
 
 def describe(job: Job) -> str:
-    burst = f", {job.burst} steps then {job.burst} updates" if job.burst > 1 else ""
+    burst = f", {job.burst} steps and {job.burst} updates" if job.burst > 1 else ""
     return f"{job.agent.upper()} 2x{job.width}{burst}"
 
 
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def lower_ratio(readings: Readings, name: str, other: str) -> str:
+    """For each fill, the median of the rounds' own ratios."""
+    ratios = [
+        statistics.median(
+            a["rate"] / b["rate"] for a, b in zip(each[name], each[other], strict=True)
+        )
+        for each in readings.values()
+        if name in each and other in each
+    ]
+    return f"{min(ratios):.2f}" if ratios and name != other else ""
 
 
-def results_table(readings: Readings, matrix_rate: float) -> Iterator[str]:
-    speeds = "Steps a second", "Range", "Times SBX"
-    yield row("Setting", "Trainer", *speeds, "Peak memory", "First update", "Share of matrix rate")
-    yield "|---|---|--:|--:|--:|--:|--:|--:|"
-    for name, runs in readings.items():
-        job, trainer = look_up(name)
-        rates, sbx = [run["rate"] for run in runs], readings.get(f"{name.split('/')[0]}/sbx")
+def rows(setting: Job, readings: Readings) -> Iterator[str]:
+    for name, runs in readings["new"].items():
+        trainer, full = TRAINERS[name], readings["full"].get(name)
+        release = "release-reverb" if trainer.backend == "reverb" else "release"
         yield row(
-            describe(job),
+            describe(setting),
             trainer.title,
             f"{median(runs):,.0f}",
-            f"{min(rates):,.0f} to {max(rates):,.0f}",
-            f"{median(runs) / median(sbx):.2f}" if sbx else "",
-            f"{median(runs, 'peak_bytes') / 2**20:,.0f} MiB",
-            f"{median(runs, 'first_update_seconds'):.1f} s",
-            f"{median(runs) * job.flops_an_update / matrix_rate:.0%}",
+            f"{median(full):,.0f}" if full else "",
+            lower_ratio(readings, name, "sbx"),
+            lower_ratio(readings, name, release) if trainer.module == "ours" else "",
+            lower_ratio(readings, name, "ours") if trainer.flags else "",
         )
-
-
-def targets_table(readings: Readings) -> Iterator[str]:
-    yield row("Setting", "Trainer", "Against", "Ratio", "Target", "Met")
-    yield "|---|---|---|--:|--:|---|"
-    for setting, ours, theirs, target in TARGETS:
-        first, second = (readings.get(f"{setting}/{each}") for each in (ours, theirs))
-        if first and second:
-            ratio = median(first) / median(second)
-            who = describe(SETTINGS[setting][0]), TRAINERS[ours].title, TRAINERS[theirs].title
-            yield row(*who, f"{ratio:.2f}", f"{target:.1f}", "yes" if ratio >= target else "no")
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{model[1] if model else platform.machine()}, {cores} cores, {platform.system()}"
 
 
 def matching(patterns: Iterable[str]) -> list[str]:
@@ -144,8 +146,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each trainer (3)")
-    parser.add_argument("--seconds", type=float, default=5.0, help="the timed window (5)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of each trainer (5)")
+    parser.add_argument("--seconds", type=float, default=1.0, help="a timed window (1)")
     parser.add_argument(
         "--only", nargs="+", default=["*"], metavar="PATTERN", help=f"of: {', '.join(NAMES)}"
     )
@@ -164,16 +166,24 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    names = matching(options.only)
-    if any(look_up(name)[1].is_peer for name in names):
+    chosen, record = matching(options.only), {}
+    if any(TRAINERS[name.split("/")[1]].is_peer for name in chosen):
         options.peer_python = options.peer_python or peer_python()
-    readings, matrix_rate = race(names, options)
-    print(f"{hardware()}; matrix products at {matrix_rate / 1e9:.0f} GFLOP/s.")
-    print(f"Medians of {options.rounds}, each timed for {options.seconds:g} s.\n")
-    print(*results_table(readings, matrix_rate), "", *targets_table(readings), sep="\n")
+    print(f"{hardware()}. Simulator steps a second: medians of {options.rounds} windows.\n")
+    ratios = "Times SBX", "Times release 0.1", "Times plain"
+    print(
+        row("Setting", "Trainer", "New buffer", "Full buffer", *ratios),
+        "|---|---|" + "--:|" * 5,
+        sep="\n",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for key, (setting, trainers) in SETTINGS.items():
+            if names := [name for name in trainers if f"{key}/{name}" in chosen]:
+                job = dataclasses.replace(setting, seconds=options.seconds)
+                record[key] = race(job, names, Path(folder), options)
+                print(*rows(setting, record[key]), sep="\n", flush=True)
     if options.json:
-        record = {"hardware": hardware(), "matrix_flops": matrix_rate, "readings": readings}
-        options.json.write_text(json.dumps(record, indent=2) + "\n")
+        options.json.write_text(json.dumps({"hardware": hardware(), "readings": record}, indent=2))
 
 
 if __name__ == "__main__":

@@ -29,3 +29,16 @@ def arguments(job: Job, **policy_kwargs: Any) -> dict[str, Any]:
         "seed": 0,
         "device": "cpu",
     }
+
+
+def fill(buffer: Any, job: Job) -> None:
+    """With random numbers, as the starter buffer holds, if the job has one."""
+    if job.starter_buffer:
+        for array in (
+            buffer.observations,
+            buffer.next_observations,
+            buffer.actions,
+            buffer.rewards,
+        ):
+            array[:] = np.random.default_rng(0).uniform(-1, 1, array.shape)
+        buffer.full = True

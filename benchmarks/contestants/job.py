@@ -1,5 +1,6 @@
 """What every trainer is asked to do. Both environments import this, so it needs no package."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 ENV = "HalfCheetah-v5"
@@ -17,7 +18,7 @@ BATCH_SIZE = 256
 LEARNING_RATE, GAMMA, TAU, EXPLORATION_NOISE = 1e-3, 0.99, 0.005, 0.1
 
 _BENCHMARKS = Path(__file__).resolve().parents[1]
-_PATIENCE = 600  # seconds, beyond the timed window
+_PATIENCE = 600  # seconds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Job:
     seconds: float = 5.0
     warmup_steps: int = 256
     capacity: int = 1_000_000
-    starter_buffer: str | None = None
+    starter_buffer: str | None = None  # a peer fills its own buffer instead
+    flags: tuple[str, ...] = ()  # for this product
+    source: str = str(_BENCHMARKS.parent)  # the folder that holds its package
 
     @classmethod
     def from_command_line(cls) -> "Job":
@@ -48,18 +51,6 @@ class Job:
     def critic_layers(self) -> list[tuple[int, int]]:
         return list(itertools.pairwise((OBSERVATION_SIZE + ACTION_SIZE, self.width, self.width, 1)))
 
-    @property
-    def flops_an_update(self) -> int:
-        """Of the matrix products that the algorithm needs, however many a trainer computes."""
-        actor, critic = ([n * m for n, m in x] for x in (self.actor_layers, self.critic_layers))
-
-        def fitting(layers: list[int]) -> int:  # forward, to the weights, to the hidden layers
-            return 3 * sum(layers) - layers[0]
-
-        judging_the_actor = 2 * sum(critic) - OBSERVATION_SIZE * self.width
-        each_critic = sum(critic) + fitting(critic) + judging_the_actor
-        return 2 * BATCH_SIZE * (sum(actor) + fitting(actor) + self.critic_count * each_critic)
-
     def check_weight_count(self, count: int) -> None:
         """Of the actor and the critics together, without their targets."""
         layers = self.actor_layers + self.critic_count * self.critic_layers
@@ -67,30 +58,61 @@ class Job:
             sys.exit(f"The networks have {count:,} weights, where {wanted:,} were asked for.")
 
 
-def measure(module: str, job: Job, python: str | Path = sys.executable) -> dict[str, float]:
-    """Runs a module of this package on the job, and returns what its stopwatch read."""
+class Contestant:
+    """A module of this package at work on a job, which trains only during `reading`."""
+
+    def __init__(self, process: subprocess.Popen[str], name: str, errors: Path) -> None:
+        self._process, self._name, self._errors = process, name, errors
+
+    def wait_until_ready(self) -> dict[str, float]:
+        for line in self._process.stdout:
+            if line.startswith("{"):
+                return json.loads(line)
+        sys.exit(f"{self._errors.read_text()}\nStatus {self._process.wait()} from {self._name}")
+
+    def reading(self, wait: float = 0.0) -> dict[str, float]:
+        print(wait, file=self._process.stdin, flush=True)
+        reading = self.wait_until_ready()
+        for name, count in reading.items():
+            # The stock Actor spends one turn of its loop on each reset.
+            if name.endswith("updates") and abs(count - reading["steps"]) > 1 + count / 500:
+                sys.exit(f"{count} {name} in {reading['steps']} steps, from {self._name}.")
+        return reading
+
+
+@contextlib.contextmanager
+def started(module: str, job: Job, python: str | Path = sys.executable) -> Iterator[Contestant]:
     command = [python, "-m", f"contestants.{module}", json.dumps(dataclasses.asdict(job))]
-    started, output = run_fresh(command, _PATIENCE + job.seconds)
-    reading = json.loads(output.splitlines()[-1])
-    reading["first_update_seconds"] = reading.pop("first_update_time") - started
-    for name, count in reading.items():
-        # The stock Actor spends one turn of its loop on each reset.
-        if name.endswith("updates") and abs(count - reading["steps"]) > 1 + count / 500:
-            sys.exit(f"{module} made {count} {name} in {reading['steps']} steps, for {job}.")
-    if reading.get("checkpoints") == 0:
-        sys.exit(f"The window held no checkpoint, for {job}. Make it longer.")
-    return reading
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open(errors := Path(folder, "stderr"), "w") as stderr,
+        subprocess.Popen(command, cwd=folder, env=_variables(job), stderr=stderr, **pipes) as child,
+    ):
+        try:
+            yield Contestant(child, f"{module}, for {job}", errors)
+        finally:
+            child.kill()
 
 
-def run_fresh(command: Sequence[str | Path], timeout: float = _PATIENCE) -> tuple[float, str]:
+def measure(module: str, job: Job) -> dict[str, float]:
+    """One reading, of a new process."""
+    with started(module, job) as contestant:
+        contestant.wait_until_ready()
+        return contestant.reading()
+
+
+def run_fresh(command: Sequence[str | Path]) -> tuple[float, str]:
     """Runs on the CPU, in an empty folder. Returns the time of the launch, and the output."""
-    paths = os.pathsep.join(map(str, (_BENCHMARKS, _BENCHMARKS.parent)))
-    env = os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+    options = {"env": _variables(Job()), "capture_output": True, "text": True}
     with tempfile.TemporaryDirectory() as folder:
-        started = time.time()
-        done = subprocess.run(
-            command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout
-        )
+        launched = time.time()
+        done = subprocess.run(command, cwd=folder, timeout=_PATIENCE, **options)
     if done.returncode:
         sys.exit(f"{done.stderr}\nStatus {done.returncode} from: {' '.join(map(str, command))}")
-    return started, done.stdout
+    return launched, done.stdout
+
+
+def _variables(job: Job) -> dict[str, str]:
+    paths = os.pathsep.join((str(_BENCHMARKS), job.source))
+    return os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}

@@ -34,11 +34,11 @@ def main(job: Job) -> None:
         "replay_capacity": job.capacity,
         "starter_buffer": job.starter_buffer,
         "eval_interval": 0,
-        # On top of the default interval, which a short window would never reach.
-        "checkpoint_seconds": job.seconds / 2,
+        "checkpoint_interval": 512,  # ten times as often as by default, so that the windows pay
     }
     Stopwatch(job, checkpoints_made).attach()
     sys.argv[1:] = ["train", *(f"--{k}={v}" for k, v in flags.items() if v is not None)]
+    sys.argv += job.flags
     runpy.run_module("rl_service", run_name="__main__")
 
 

@@ -3,7 +3,7 @@
 import torch
 from stable_baselines3 import SAC
 
-from contestants.baselines import arguments
+from contestants.baselines import arguments, fill
 from contestants.job import Job
 from contestants.stopwatch import Stopwatch
 
@@ -22,6 +22,7 @@ def main(job: Job) -> None:
             for name, network in networks.items()
         }
 
+    fill(model.replay_buffer, job)
     Stopwatch(job, optimizer_steps).attach()
     model.learn(10**9)
 

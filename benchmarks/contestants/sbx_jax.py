@@ -3,7 +3,7 @@
 import jax
 import sbx
 
-from contestants.baselines import arguments
+from contestants.baselines import arguments, fill
 from contestants.job import Job
 from contestants.stopwatch import Stopwatch
 
@@ -18,6 +18,7 @@ def main(job: Job) -> None:
         actor, critic = policy.actor_state, policy.qf_state
         return {"actor_updates": int(actor.step), "critic_updates": int(critic.step)}
 
+    fill(model.replay_buffer, job)
     Stopwatch(job, optimizer_steps).attach()
     model.learn(10**9)
 

@@ -7,7 +7,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
@@ -16,19 +16,20 @@ from contestants.job import Job
 
 # Left untimed after the first update, since JAX and TF-Agents compile again on the second.
 SETTLING_ITERATIONS = 2
-SETTLING_SECONDS = 0.3
+SETTLING_SECONDS = 0.3  # before each window, for caches, and to use up any queued updates
 
 
 class Stopwatch:
-    """Times whole iterations for `job.seconds`, prints the reading, and ends the process.
+    """Waits for a line on stdin, times whole iterations for `job.seconds`, and prints the reading.
 
-    The reading includes how far each of the trainer's `counters` moved within the window.
+    Trainers so take turns without starting anew. A reading includes how far each of the trainer's
+    `counters` moved within the window. The line is how many seconds each step is to wait.
     """
 
     def __init__(self, job: Job, counters: Callable[[], dict[str, int]]) -> None:
         self._job, self._counters = job, counters
-        self._steps = -job.warmup_steps
-        self._first_update_time = self._opens_at = math.inf
+        self._steps, self._wait = -job.warmup_steps, 0.0
+        self._opens_at = math.inf
         self._opened: tuple[int, dict[str, int], float] | None = None
 
     def attach(self) -> None:
@@ -39,16 +40,18 @@ class Stopwatch:
             if self._steps > 0 and self._steps % self._job.burst == 0:
                 self._between_iterations(self._steps // self._job.burst)
             self._steps += 1
-            return plain_step(env, action)
+            until = time.perf_counter() + self._wait
+            outcome = plain_step(env, action)
+            if self._wait:
+                time.sleep(max(until - time.perf_counter(), 0))
+            return outcome
 
         HalfCheetahEnv.step = step
 
     def _between_iterations(self, completed: int) -> None:
         now = time.perf_counter()
-        if completed == 1:
-            self._first_update_time = time.time()
-        elif completed == SETTLING_ITERATIONS:
-            self._opens_at = now + SETTLING_SECONDS
+        if completed == SETTLING_ITERATIONS:
+            self._hand_over({})
         elif self._opened:
             steps, counters, opened_at = self._opened
             if now - opened_at >= self._job.seconds:
@@ -56,15 +59,22 @@ class Stopwatch:
         elif now >= self._opens_at:
             self._opened = self._steps, self._counters(), time.perf_counter()
 
-    def _report(self, steps: int, seconds: float, before: dict[str, int]) -> NoReturn:
+    def _report(self, steps: int, seconds: float, before: dict[str, int]) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         reading = {
             "rate": steps / seconds,
             "steps": steps,
-            "first_update_time": self._first_update_time,
             "resident_bytes": psutil.Process().memory_info().rss,
             "peak_bytes": peak if sys.platform == "darwin" else peak * 1024,
             **{name: count - before[name] for name, count in self._counters().items()},
         }
+        self._hand_over(reading)
+
+    def _hand_over(self, reading: dict[str, float]) -> None:
         print(json.dumps(reading), flush=True)
-        os._exit(0)  # Nothing of the run is kept, so its closing save and export would be waste.
+        if not (line := sys.stdin.readline()):
+            os._exit(
+                0
+            )  # Nothing of the run is kept, so its closing save and export would be waste.
+        self._wait, self._opened = float(line), None
+        self._opens_at = time.perf_counter() + SETTLING_SECONDS
