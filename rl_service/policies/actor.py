@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from rl_service.envs.spaces import Spaces
+from rl_service.episodes.steps import ends_episode
 from rl_service.networks.encoding import Encoding
 from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.base import Moment
@@ -23,7 +24,7 @@ class Actor:
         has_deviations = network.spec.sizes[-1] > encoding.actions.code_size
         is_stochastic = has_deviations or bool(encoding.actions.choices)
         self.head = dataclasses.replace(encoding.actions, is_stochastic=is_stochastic)
-        self._pasts: dict[int, np.ndarray | None] = {}  # by episode, the least recent first
+        self.pasts: dict[int, np.ndarray | None] = {}  # by episode, the least recent first
 
     def shift_and_scale(self) -> np.ndarray | None:
         """For a whole input."""
@@ -43,9 +44,9 @@ class Actor:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Actions in the environment's units, and the past to pass next time, if it has one."""
         actions = self.encoding.decode(self.head.greedy(self.outputs(observations, past)))
-        return actions, self.next_past(past, observations, actions)
+        return actions, self._next_past(past, observations, actions)
 
-    def next_past(
+    def _next_past(
         self, past: np.ndarray | None, observations: np.ndarray, actions: np.ndarray
     ) -> np.ndarray | None:
         if not (encoding := self.encoding).past_size:
@@ -55,12 +56,19 @@ class Actor:
         return encoding.next_past(past, features, encoding.encode(actions))
 
     def act(self, moment: Moment) -> np.ndarray:
-        past = self._pasts.pop(moment.episode, None)
+        past = self.pasts.pop(moment.episode, None)
         action, past = self.greedy(moment.observation, past if moment.step else None)
-        self._pasts[moment.episode] = past
-        if len(self._pasts) > _MOST_RUNNING_EPISODES:
-            del self._pasts[next(iter(self._pasts))]
+        self.pasts[moment.episode] = past
+        if len(self.pasts) > _MOST_RUNNING_EPISODES:
+            del self.pasts[next(iter(self.pasts))]
         return action
+
+    def follow(self, rows: np.ndarray) -> None:
+        """Takes up the past of episodes from their recorded steps, whoever chose those."""
+        for row in rows if self.encoding.past_size else ():
+            past = self.pasts.pop(episode := int(row["episode"]), None)
+            if not ends_episode(row):
+                self.pasts[episode] = self._next_past(past, row["observation"], row["action"])
 
     def arrays(self) -> list[np.ndarray | None]:
         """All that decides its actions."""

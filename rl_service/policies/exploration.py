@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rl_service.episodes.steps import ends_episode
 from rl_service.policies.actor import Actor
 from rl_service.policies.base import Moment
 from rl_service.seeds import derive_seed
@@ -30,14 +29,13 @@ class Explorer:
         self.actor, self._head = actor, actor.head
         self._correlated = correlated and not actor.head.is_stochastic
         self._drift: dict[int, np.ndarray] = {}  # the Ornstein-Uhlenbeck value, by episode
-        self._pasts: dict[int, np.ndarray | None] = {}
 
     def actions(self, moments: Sequence[Moment], deviation: float) -> np.ndarray:
         """One action for each running episode, in the environment's units."""
         observations, past = np.array([moment.observation for moment in moments]), None
         if self.actor.encoding.past_size:
-            self._pasts = {moment.episode: self._past(moment) for moment in moments}
-            past = np.array(list(self._pasts.values()))
+            self.actor.pasts = {moment.episode: self._past(moment) for moment in moments}
+            past = np.array(list(self.actor.pasts.values()))
         noise = np.array([self._noise(moment) for moment in moments])
         if self._correlated:
             self._drift = {m.episode: row for m, row in zip(moments, noise, strict=True)}
@@ -46,21 +44,19 @@ class Explorer:
         return self.actor.encoding.decode(code)
 
     def observe(self, rows: np.ndarray) -> None:
-        """Follows recorded steps, since an episode may have begun under another policy."""
-        for row in rows if self.actor.encoding.past_size else ():
-            past = self._pasts.pop(episode := int(row["episode"]), None)
-            if not ends_episode(row):
-                self._pasts[episode] = self.actor.next_past(past, row["observation"], row["action"])
+        self.actor.follow(rows)
 
     def state_dict(self) -> State:
-        return {"drift": dict(self._drift)} | ({"pasts": dict(self._pasts)} if self._pasts else {})
+        return {"drift": dict(self._drift)} | (
+            {"pasts": dict(self.actor.pasts)} if self.actor.pasts else {}
+        )
 
     def load_state_dict(self, state: State) -> None:
         self._drift = dict(state["drift"]) if self._correlated else {}
-        self._pasts = dict(state.get("pasts", {}))
+        self.actor.pasts = dict(state.get("pasts", {}))
 
     def _past(self, moment: Moment) -> np.ndarray:
-        past, encoding = self._pasts.get(moment.episode), self.actor.encoding
+        past, encoding = self.actor.pasts.get(moment.episode), self.actor.encoding
         return encoding.first_past(encoding.features(moment.observation)) if past is None else past
 
     def _noise(self, moment: Moment) -> np.ndarray:
