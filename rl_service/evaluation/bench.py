@@ -5,14 +5,14 @@ import dataclasses
 import logging
 import operator
 import uuid
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rl_service.collection.env_group import EnvGroup
-from rl_service.collection.observers import Audience, EpisodeEvent, Observer
+from rl_service.collection.observers import Audience, EpisodeEvent, Observer, StepEvent
 from rl_service.errors import RunError, UsageError
 from rl_service.evaluation.excerpt import Excerpt
 from rl_service.evaluation.kept import KeptEpisodes
@@ -23,7 +23,7 @@ from rl_service.evaluation.rollouts import MOST_EPISODES, run_episodes
 from rl_service.evaluation.rules import Rules
 from rl_service.evaluation.video import Camera
 from rl_service.policies.base import Moment, Policy
-from rl_service.policies.loading import PolicySource
+from rl_service.policies.loading import PolicyLike, PolicySource, resolve_policy
 from rl_service.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,12 @@ class Bench:
             )
         return kept
 
-    def score(self, sitting: Sitting, guests: Iterable[Observer] = ()) -> Scores:
+    def score(
+        self,
+        sitting: Sitting,
+        guests: Iterable[Observer] = (),
+        may_stop: Callable[[], None] = lambda: None,
+    ) -> Scores:
         source, done = sitting.source, self._count_finished(sitting)
         if done < self.episodes:
             self._renew_envs()
@@ -96,7 +101,7 @@ class Bench:
                 self.seed,
                 self.episodes,
                 audience,
-                lambda: progress.advance(0),
+                may_stop,
                 max_faults=self.rules.max_faults,
                 measures=self._measures,
                 kept=sitting.kept,
@@ -151,8 +156,19 @@ class _Counter(Observer):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
+    def on_step(self, step: StepEvent) -> None:
+        self._progress.advance(0)
+
     def on_episode(self, episode: EpisodeEvent) -> None:
         self._progress.advance(not episode.interrupted)
+
+
+def read_policy(policy: PolicyLike, checkpoint: str | int = "latest") -> PolicySource:
+    """A run keeps the name that it was given by, which is what a reader knows it as."""
+    source = resolve_policy(policy, checkpoint)
+    if source.run and not callable(policy):
+        return dataclasses.replace(source, name=str(Path(policy).expanduser()))
+    return source
 
 
 def choose_seed(seed: int | None, sources: Iterable[PolicySource]) -> int:

@@ -6,7 +6,7 @@ import logging
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,14 @@ from rl_service.config.text import read_yaml, suggest
 from rl_service.errors import DamageError, UsageError
 from rl_service.evaluation.charts import drawing
 from rl_service.evaluation.measures import STATISTICS
-from rl_service.evaluation.settings import Settings, find_runs, grouped, labels, settings_of
+from rl_service.evaluation.settings import (
+    Settings,
+    find_runs,
+    grouped,
+    labels,
+    reconciled,
+    settings_of,
+)
 from rl_service.storage.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -98,6 +105,8 @@ def draw_curves(
     curves: Sequence[Curve], x_axis: str = "env_steps", measures: Sequence[str] = ()
 ) -> Figure:
     panels: list[tuple[list[list[Curve]], str]] = []
+    meant = reconciled([curve.settings for curve in curves])
+    curves = [replace(curve, settings=its) for curve, its in zip(curves, meant, strict=True)]
     # Returns of different environments are not on one scale.
     for alike in grouped(curves, [curve.settings.get("env") for curve in curves]):
         groups = grouped(alike, [(curve.settings, curve.evaluated) for curve in alike])

@@ -30,10 +30,9 @@ def write_evaluation_report(
     parties = [
         Party(
             role,
-            side.label,
+            f"({side.label})",
             colour(index),
             [runs[role]] if role in runs else [],
-            side.mean_return,
             firsts.get(role),
         )
         for index, (role, side) in enumerate(result.sides.items())

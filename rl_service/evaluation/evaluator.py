@@ -15,12 +15,19 @@ from rl_service.collection.worker import Placement
 from rl_service.config.options import fields_of
 from rl_service.config.simulator import GivenSimulator
 from rl_service.errors import UsageError
-from rl_service.evaluation.bench import DEFAULT_EPISODES, Bench, Sitting, check_counts, choose_seed
+from rl_service.evaluation.bench import (
+    DEFAULT_EPISODES,
+    Bench,
+    Sitting,
+    check_counts,
+    choose_seed,
+    read_policy,
+)
 from rl_service.evaluation.output import REPORT, RESULTS, TRAJECTORIES, VIDEOS, OutputFolder
 from rl_service.evaluation.results import Evaluation, Scores
 from rl_service.evaluation.rules import Rules
 from rl_service.evaluation.video import FILM, require_encoder
-from rl_service.policies.loading import PolicyLike, PolicySource, resolve_policy
+from rl_service.policies.loading import PolicyLike, PolicySource
 from rl_service.signals import handling_signals, raise_stopped
 
 log = logging.getLogger(__name__)
@@ -68,10 +75,9 @@ class ExperimentEvaluator:
             worker_type=worker_type,
             ray_address=ray_address,
             env_timeout=env_timeout,
-            env_kwargs=env_kwargs,
         )
-        self._source = resolve_policy(policy, checkpoint)
-        self._rules = Rules.choose(self._source, given, num_envs)
+        self._source = read_policy(policy, checkpoint)
+        self._rules = Rules.choose(self._source, given, num_envs, env_kwargs)
         self._run = _folder_of(self._source)
         self._bench: Bench | None = None
 
@@ -114,7 +120,7 @@ class ExperimentEvaluator:
         with handling_signals(raise_stopped), contextlib.ExitStack() as stack:
             sources, runs = {"policy": self._source}, {"policy": self._run}
             if baseline is not None:  # it goes first, so that a broken one costs nothing
-                other = resolve_policy(baseline, baseline_checkpoint)
+                other = read_policy(baseline, baseline_checkpoint)
                 sources, runs["baseline"] = {"baseline": other, **sources}, _folder_of(other)
             seed = choose_seed(seed, sources.values())
             if output:

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 RESULTS, COMPARISON, REPORT = "results.json", "comparison.json", "report.html"
 TRAJECTORIES = {"policy": "policy_episodes.msgpack", "baseline": "baseline_episodes.msgpack"}
 VIDEOS = {"policy": "policy.mp4", "baseline": "baseline.mp4"}
+_SIGNATURE = b'<meta name="generator" content="rl-service">'
 
 
 class OutputFolder:
@@ -86,7 +87,9 @@ class OutputFolder:
                 files.discard(path)
 
     def _require_no_foreign_results(self) -> None:
-        path = self.path / self._results
+        report, path = self.path / REPORT, self.path / self._results
+        if report.exists() and _SIGNATURE not in report.read_bytes():
+            raise UsageError(f"{report} was not written by rl-service. Use another --output_dir.")
         if not path.exists():
             return
         with contextlib.suppress(OSError, ValueError, AttributeError):

@@ -74,7 +74,11 @@ def command_line(command: str, options: Iterable[tuple[str, Any]]) -> str:
         if isinstance(value, bool):
             words.append(f"--{'' if value else 'no'}{name}")
         elif value is not None:
-            text = json.dumps(value) if isinstance(value, Mapping | list) else str(value)
+            text = (
+                json.dumps(value, ensure_ascii=False)
+                if isinstance(value, Mapping | list)
+                else str(value)
+            )
             words.append(f"--{name}={shlex.quote(text)}")
     return " \\\n  ".join([f"rl-service {command}", *words])
 

@@ -54,9 +54,8 @@ def run_episodes(
         after_step()  # a signal that stops us may be what ended the simulator
         faults = 1 + sum(bool(trace.fault) for trace in traces.values())
         if faults > max_faults:
-            raise RunError(
-                f"{fault.with_action()} To count it and go on, set --max_env_faults above {max_faults}."
-            ) from fault
+            way_on = f"To count it and go on, set --max_env_faults above {max_faults}."
+            raise RunError(f"{fault.with_action()} {way_on}") from fault
         log.warning("In an evaluation: %s", fault.with_action())
         audience.fault(fault, faults)
         return fault.reason

@@ -24,18 +24,27 @@ class Rules:
     fault_reward: float | None
 
     @classmethod
-    def choose(cls, source: PolicySource, given: GivenSimulator, num_envs: int) -> "Rules":
+    def choose(
+        cls,
+        source: PolicySource,
+        given: GivenSimulator,
+        num_envs: int,
+        env_kwargs: dict[str, Any] | None = None,
+    ) -> "Rules":
         """What was given, over what the policy's run has for its own evaluations.
 
         A run's `fault_reward` is there to teach, and need not be what a fault costs, so it is not
-        taken over.
+        taken over. `env_kwargs` is for a program's own objects, which no option could hold.
         """
         where = Placement(num_envs, given.worker_type, given.ray_address, given.env_timeout)
         config = stored_config(source)
+        options: dict[str, Any] = vars(given) | (
+            {} if env_kwargs is None else {"env_kwargs": env_kwargs}
+        )
         known = evaluation_spec(source, config)
-        if not (spec := choose_env(known, **vars(given))):
+        if not (spec := choose_env(known, **options)):
             raise UsageError(f"{source.name} does not name its environment. Add --env.")
-        if config.get("eval_env_kwargs") and known and spec.kwargs == known.kwargs:
+        if config.get("eval_env_kwargs") and known and spec.kwargs is known.kwargs:
             log.info("Using the run's eval_env_kwargs. --env_kwargs gives other conditions.")
         faults = given.max_env_faults
         faults = config.get("max_env_faults", 0) if faults is None else faults

@@ -30,12 +30,11 @@ class Party:
     label: str
     colour: str
     runs: Sequence[Path] = ()
-    mean_return: float | None = None
     first: Excerpt | None = None
 
     @property
     def legend(self) -> tuple[str, str]:
-        return f"{self.short}: {self.label}", self.colour
+        return f"{self.short} {self.label}", self.colour
 
 
 def strips(
@@ -52,7 +51,7 @@ def strips(
             if values := [value for value in sample if value is not None]:
                 dots = values[:_MOST_DOTS]
                 across = x - 0.12 + np.linspace(-0.1, 0.1, len(dots) + 2)[1:-1]
-                axes.plot(across, dots, "o", color=party.colour, alpha=0.45, markersize=3, mew=0)
+                axes.plot(across, dots, "o", color=party.colour, alpha=0.55, markersize=4, mew=0)
                 axes.plot(x + 0.12, np.mean(values), "D", color=party.colour, markersize=5)
                 if ends:
                     axes.plot([x + 0.12] * 2, ends, "_-", color=party.colour, linewidth=1.6)
@@ -76,19 +75,16 @@ def learning_section(parties: Sequence[Party]) -> Section | None:
         for party, each in zip(parties, curves, strict=True):
             if each:
                 draw_seeds(axes, [(c.steps, c.returns) for c in each], color=party.colour)
-            elif not party.runs and party.mean_return is not None:
-                axes.axhline(party.mean_return, color=party.colour, linestyle="--", linewidth=1)
         axes.set_xlabel(X_AXES["env_steps"])
 
-    text = "Each run's own record, on other episodes than those above."
+    text = "As each run logged it while training, on episodes of its own."
     if any(len(each) > 1 for each in curves):
         text += " A band spans the seeds."
-    if any(not party.runs for party in parties):
-        text += " A dashed line is a mean from above, so it is only a rough guide here."
     if faults := sum(curve.faults for each in curves for curve in each):
         text += f" Episodes that ended in a fault are left out: {faults:,}."
     caption = "Mean evaluation return" if evaluated else "Training return, smoothed"
-    return Section("Learning", text, [p.legend for p in parties], charts=[chart(caption, draw)])
+    legend = [party.legend for party, each in zip(parties, curves, strict=True) if each]
+    return Section("Learning", text, legend, charts=[chart(caption, draw)])
 
 
 def episode_sections(parties: Sequence[Party]) -> list[Section]:

@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 
 # Besides the seed, those that a run chooses by the machine that it finds itself on.
 _INCIDENTAL = ("seed", "intra_op_threads", "inter_op_threads")
+_MOST_NAMED = 4
 
 
 def find_runs(patterns: Iterable[Path]) -> list[Path]:
@@ -43,27 +44,34 @@ def grouped(items: Sequence[Item], keys: list[Any]) -> list[list[Item]]:
     return list(groups.values())
 
 
-def labels(groups: Sequence[Settings]) -> list[str]:
-    """For each, the settings in which it differs from any other."""
-    differing = [
+def reconciled(runs: Sequence[Settings]) -> list[Settings]:
+    """Runs from before `overlap` had it off. They join the newer runs if those are of one mind."""
+    stated = {each.get("overlap") for each in runs} - {"auto"}  # which no run stores
+    meant = stated.pop() if len(stated) == 1 else "off"
+    return [each | {"overlap": meant} if each.get("overlap") == "auto" else each for each in runs]
+
+
+def differing(groups: Sequence[Settings]) -> list[str]:
+    return [
         key
         for key in dict.fromkeys(key for each in groups for key in each)
         if any(each.get(key) != groups[0].get(key) for each in groups)
     ]
-    if "agent" in differing:  # which says it all, where each agent has its own defaults
-        differing = [key for key in differing if key == "agent" or _was_chosen(key, groups)]
+
+
+def labels(groups: Sequence[Settings]) -> list[str]:
+    """For each, the settings in which it differs from any other."""
+    keys = differing(groups)
+    if "agent" in keys and len(keys) > _MOST_NAMED:  # the rest may be an agent's own defaults
+        by_agent = grouped(groups, [each["agent"] for each in groups])
+        keys = list(dict.fromkeys(["agent", *(k for alike in by_agent for k in differing(alike))]))
     return [
-        ", ".join(f"{key}={shown(each.get(key))}" for key in differing or ["agent"])
-        for each in groups
+        ", ".join(f"{key}={shown(each.get(key))}" for key in keys or ["agent"]) for each in groups
     ]
 
 
 def shown(value: Any) -> str:
     return "unset" if value is None else str(value)
-
-
-def _was_chosen(key: str, groups: Sequence[Settings]) -> bool:
-    return any(each.get(key) != settings_of({"agent": each["agent"]}).get(key) for each in groups)
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,7 +13,7 @@ from rl_service.seeds import derive_seed
 # A bootstrap interval lies within the data. Five differences of equally good policies share a
 # sign one time in sixteen, so up to five episodes cannot support a verdict at 95%.
 FEWEST_FOR_A_VERDICT = 6
-_RESAMPLES = 10_000
+RESAMPLES = 10_000
 
 Interval = tuple[float, float]
 
@@ -41,16 +41,16 @@ def interval_of_mean(values: npt.ArrayLike) -> Interval | None:
     sample = np.asarray(values, np.float64)
     if len(sample) < 2:
         return None
-    means = [sample[picks].mean(axis=1) for picks in resamples(len(sample), "bootstrap")]
+    means = [sample[picks].mean(axis=1) for picks in resamples(len(sample))]
     return percentile_interval(np.concatenate(means), len(sample))
 
 
-def resamples(count: int, purpose: str, blocks: int | None = None) -> Iterator[np.ndarray]:
+def resamples(count: int) -> Iterator[np.ndarray]:
     """Rows of `count` indices drawn with replacement, in blocks that bound the memory."""
-    generator = np.random.default_rng(derive_seed(0, purpose))
-    blocks = blocks or 1 + count // 100
+    generator = np.random.default_rng(derive_seed(0, "bootstrap"))
+    blocks = 1 + count // 100
     for _ in range(blocks):
-        yield generator.integers(count, size=(math.ceil(_RESAMPLES / blocks), count))
+        yield generator.integers(count, size=(math.ceil(RESAMPLES / blocks), count))
 
 
 def percentile_interval(estimates: np.ndarray, count: int) -> Interval:

@@ -141,3 +141,20 @@ def test_faults_are_named_and_an_evaluation_of_nothing_else_is_skipped(make_run)
     (axes,) = panels(make_run("a", [1, 2], tail=line))
     assert axes.lines[0].get_ydata().tolist() == [1, 2]
     assert "ended in a fault: 3" in legend(axes)[0]
+
+
+@pytest.mark.parametrize(("stated", "groups"), [(["on"], 1), (["off"], 1), (["on", "off"], 2)])
+def test_a_run_from_before_overlap_joins_the_newer_ones(make_run, stated, groups):
+    newer = [make_run(each, [1], seed=1, overlap=each) for each in stated]
+    names = legend(panels(make_run("old", [1]), *newer)[0])
+    assert len(names) == groups and "2 seeds" in names[0] and "overlap=on" not in names[0]
+
+
+def test_another_agents_own_defaults_do_not_crowd_its_name(make_run):
+    own = {"agent": "td3", "gamma": 0.9, "n_step": 3, "tau": 0.1, "batch_size": 8}
+    runs = make_run("a", [1]), make_run("b", [1], **own), make_run("c", [1], **own | {"tau": 1})
+    assert legend(panels(*runs)[0]) == [
+        "agent=sac, tau=0.005",
+        "agent=td3, tau=0.1",
+        "agent=td3, tau=1.0",
+    ]

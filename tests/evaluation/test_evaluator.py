@@ -51,6 +51,11 @@ def test_a_step_is_taken_from_a_checkpoint_or_else_an_export(run, step):
     assert (result.train_step, result.returns) == (step, kit.logged_returns(run)[step])
 
 
+def test_a_run_is_named_as_it_was_given(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    assert evaluate("run", episodes=1).to_json()["policy"] == "run"
+
+
 def test_a_step_that_is_gone_lists_what_there_is(run):
     with pytest.raises(UsageError, match="checkpoints at 0, 30, 60; policy exports at 20, 40, 60"):
         evaluate(run, 31)

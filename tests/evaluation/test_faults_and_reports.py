@@ -5,12 +5,14 @@ import shlex
 
 import numpy as np
 import pytest
+from gymnasium import spaces
+from matplotlib.figure import Figure
 
 import verdict_kit as kit
 from rl_service import ExperimentEvaluator
 from rl_service.cli.main import run_command
 from rl_service.episodes.files import read_episodes
-from rl_service.errors import RunError
+from rl_service.errors import RunError, UsageError
 
 FRAGILE = {"env": kit.BOILER, "env_kwargs": {"bursts_above": 0.5}}
 
@@ -102,3 +104,27 @@ def test_a_video_holds_each_step_of_the_first_episode(tmp_path):
     for name in ("policy.mp4", "baseline.mp4"):
         frames = imageio.mimread(tmp_path / name)
         assert [frame[10, 10, 0] for frame in frames] == pytest.approx([60, 120, 180], abs=6)
+
+
+def test_someone_elses_report_is_not_replaced(tmp_path):
+    (tmp_path / "report.html").write_text("<p>Minutes")
+    with pytest.raises(UsageError, match="not written by rl-service"):
+        ExperimentEvaluator("random", env=kit.BOILER).evaluate(output_dir=tmp_path)
+    assert kit.contents(tmp_path) == {"report.html": b"<p>Minutes"}
+
+
+def test_a_program_may_hand_its_own_objects_to_the_simulator():
+    kwargs = {"bursts_above": np.float32(-2)}
+    evaluator = ExperimentEvaluator("random", env=kit.BOILER, env_kwargs=kwargs, max_env_faults=20)
+    assert evaluator.evaluate().faults
+
+
+def test_choices_and_switches_are_drawn_beside_continuous_actions(tmp_path, monkeypatch):
+    mixed = spaces.Tuple([spaces.Box(0, 1, ()), spaces.Discrete(3, start=4), spaces.MultiBinary(2)])
+    monkeypatch.setattr(kit.Boiler, "action_space", mixed)
+    figures = {}
+    monkeypatch.setattr(Figure, "savefig", lambda self, to, **_: figures.update({to: self}))
+    ExperimentEvaluator(lambda _: (0.5, 6, [0, 1]), env=kit.BOILER).evaluate(1, output_dir=tmp_path)
+    panels = next(iter(figures.values())).axes
+    assert [axes.lines[0].get_ydata()[0] for axes in panels] == [0.5, 6, 0, 1]
+    assert all(tick % 1 == 0 for axes in panels[1:] for tick in axes.get_yticks())

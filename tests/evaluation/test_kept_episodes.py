@@ -158,4 +158,4 @@ def test_fewer_faults_stand_above_a_higher_mean():
         {"mean_return": -5},
         {"mean_return": 0},
     ]
-    assert sorted(ranked[::-1], key=standing) == ranked
+    assert sorted(ranked, key=standing, reverse=True) == ranked[::-1]

@@ -1,0 +1,61 @@
+"""The `compare` command."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from rl_service.cli import evaluate
+from rl_service.cli.console import print_json
+from rl_service.config.options import REQUIRED, fields_of, option, same_option
+from rl_service.config.simulator import GivenSimulator
+from rl_service.policies.loading import POLICY_HELP
+from rl_service.studies.comparing import compare
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(GivenSimulator):
+    run_dir: tuple[str, ...] = option(
+        REQUIRED,
+        "A run's folder, or a pattern such as 'runs/*'. Repeat it for more. Runs that differ only "
+        "in their seed form a group.",
+        repeatable=True,
+    )
+    baseline: tuple[str, ...] = option(
+        (), f"A policy to rank among them: {POLICY_HELP}. Repeat it for more.", repeatable=True
+    )
+    checkpoint: str = same_option(evaluate.Options, "checkpoint")
+    episodes: int = same_option(evaluate.Options, "episodes")
+    seed: int | None = same_option(evaluate.Options, "seed")
+    output_dir: str | None = option(
+        None,
+        "A folder for report.html and comparison.json. A comparison that was cut short carries on "
+        "there.",
+    )
+    fault_reward: float | None = same_option(evaluate.Options, "fault_reward")
+    num_envs: int = same_option(evaluate.Options, "num_envs")
+    json: bool = same_option(evaluate.Options, "json")
+
+
+def run(options: Options) -> None:
+    result = compare(
+        [Path(pattern).expanduser() for pattern in options.run_dir],
+        options.baseline,
+        options.checkpoint,
+        options.episodes,
+        options.seed,
+        options.output_dir,
+        GivenSimulator(**{name: getattr(options, name) for name in fields_of(GivenSimulator)}),
+        options.num_envs,
+    )
+    if options.json:
+        for caveat in result.seed_caveats + result.episode_caveats:
+            log.warning("%s", caveat)
+        print_json(result.to_json())
+    else:
+        print(result, flush=True)
+    if options.output_dir:
+        log.info("Wrote report.html and comparison.json to %s.", options.output_dir)
+    elif not options.json:
+        log.info("Add --output_dir=FOLDER for a report.")

@@ -1,0 +1,149 @@
+"""`compare`: groups of runs and baselines, scored on the same episodes."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rl_service.config.simulator import GivenSimulator
+from rl_service.errors import UsageError
+from rl_service.evaluation import settings
+from rl_service.evaluation.bench import (
+    DEFAULT_EPISODES,
+    Bench,
+    Sitting,
+    check_counts,
+    choose_seed,
+    read_policy,
+)
+from rl_service.evaluation.output import COMPARISON, REPORT, OutputFolder
+from rl_service.evaluation.rules import Rules, evaluation_spec, stored_config
+from rl_service.evaluation.settings import Settings
+from rl_service.policies.loading import PolicySource, choose_env
+from rl_service.storage.run_folder import RunFolder
+from rl_service.storage.state import digest
+from rl_service.studies.comparison import Comparison, Group
+from rl_service.studies.comparison_report import write_comparison_report
+
+log = logging.getLogger(__name__)
+
+MOST_RUNS = 1_000
+_DECIDE_EPISODES = ("env", "env_kwargs", "max_episode_steps")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A group that has yet to be scored."""
+
+    name: str
+    sources: list[PolicySource]
+    runs: Sequence[Path] = ()
+    settings: Settings = field(default_factory=dict)
+
+
+def compare(
+    patterns: Sequence[Path],
+    baselines: Sequence[str] = (),
+    checkpoint: str | int = "latest",
+    episodes: int = DEFAULT_EPISODES,
+    seed: int | None = None,
+    output_dir: str | None = None,
+    given: GivenSimulator | None = None,
+    num_envs: int = 1,
+) -> Comparison:
+    """With an `output_dir`, a comparison that was cut short carries on."""
+    check_counts(episodes, seed)
+    output = None if output_dir is None else OutputFolder(output_dir, COMPARISON)
+    entries = _read_groups(settings.find_runs(patterns), checkpoint)
+    sources, given = (
+        [each for entry in entries for each in entry.sources],
+        given or GivenSimulator(),
+    )
+    _require_alike(sources, given)
+    rules = Rules.choose(sources[0], given, num_envs)
+    entries += [Entry(name, [read_policy(name)]) for name in dict.fromkeys(baselines)]
+    if not output:
+        return score_entries(entries, rules, episodes, seed, None)
+    with output.claimed():
+        result = score_entries(entries, rules, episodes, seed, output.work)
+        with output.publishing() as folder:
+            document = json.dumps(result.to_json(), indent=2, allow_nan=False)
+            (folder / COMPARISON).write_text(document + "\n")
+            write_comparison_report(folder / REPORT, result, checkpoint)
+        output.finish()
+    return result
+
+
+def score_entries(
+    entries: Sequence[Entry],
+    rules: Rules,
+    episodes: int,
+    seed: int | None,
+    work: Path | None,
+    may_stop: Callable[[], None] = lambda: None,
+) -> Comparison:
+    """Finished episodes are kept in `work`, and taken from there."""
+    everyone = [source for entry in entries for source in entry.sources]
+    seed, groups = choose_seed(seed, everyone), []
+    with contextlib.closing(Bench(rules, episodes, seed)) as bench:
+        for source in everyone:
+            bench.check(source)
+        # Baselines go first, so that a broken one costs nothing.
+        for entry in sorted(entries, key=lambda entry: bool(entry.runs)):
+            sittings = [_seat(source, bench, work, not entry.runs) for source in entry.sources]
+            scores = [bench.score(sitting, may_stop=may_stop) for sitting in sittings]
+            first = bench.first_episode(sittings[0])
+            groups.append(Group(entry.name, scores, entry.runs, entry.settings, first))
+    groups.sort(key=lambda group: group.standing, reverse=True)
+    return Comparison(groups, rules, episodes, seed)
+
+
+def _seat(source: PolicySource, bench: Bench, work: Path | None, is_baseline: bool) -> Sitting:
+    kept = bench.kept(work / digest(source.fingerprint), source, source.name) if work else None
+    return Sitting(source, source.name, kept, recorded={0}, is_baseline=is_baseline)
+
+
+def _read_groups(runs: Sequence[Path], checkpoint: str | int) -> list[Entry]:
+    if len(runs) > MOST_RUNS:
+        raise UsageError(f"--run_dir names {len(runs):,} runs, and the limit is {MOST_RUNS:,}.")
+    members = []
+    for run in runs:
+        if not RunFolder(run).is_run():
+            raise UsageError(f"{run} is not a run with a checkpoint, nor a pattern that finds one.")
+        source = read_policy(run, checkpoint)
+        members.append((run, source, settings.settings_of(stored_config(source))))
+    keys = settings.reconciled([its for _, _, its in members])
+    groups = settings.grouped(range(len(members)), keys)
+    names = settings.labels([keys[group[0]] for group in groups])
+    entries = []
+    for name, group in zip(names, groups, strict=True):
+        sources = [members[index][1] for index in group]
+        if len({source.run.seed for source in sources if source.run}) < len(sources):
+            log.warning("Some runs of %s share a seed, so its intervals are too narrow.", name)
+        entries.append(Entry(name, sources, [runs[index] for index in group], keys[group[0]]))
+    return entries
+
+
+def _require_alike(sources: Sequence[PolicySource], given: GivenSimulator) -> None:
+    """Each run has to fit the first one's spaces, and all have to mean the same episodes."""
+    first = sources[0]
+    specs = [choose_env(evaluation_spec(s, stored_config(s)), **vars(given)) for s in sources]
+    for source, spec in zip(sources, specs, strict=True):
+        assert source.run and first.run and spec and specs[0]
+        try:
+            source.run.bind(first.run.actor.spaces)
+        except UsageError:
+            name, theirs, ours = source.run.actor.spaces.differences(first.run.actor.spaces)[0]
+            raise UsageError(
+                f"{first.name} and {source.name} have unlike spaces, so they cannot meet the same "
+                f"episodes. Compare them apart. The {name} of one is {ours:.150}, and of the "
+                f"other {theirs:.150}."
+            ) from None
+        for option in _DECIDE_EPISODES:
+            if (ours := specs[0].options()[option]) != (theirs := spec.options()[option]):
+                raise UsageError(
+                    f"{first.name} has {option} {ours}, but {source.name} has {theirs}. Say which "
+                    f"is to be used for all, with --{option}."
+                )

@@ -1,0 +1,92 @@
+"""The report of `compare`, most of which that of `tune` has too."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_service.evaluation import wording
+from rl_service.evaluation.report import Chart, Section, colour, command_line, write_report
+from rl_service.evaluation.sections import (
+    MOST_CHARTED_MEASURES,
+    Party,
+    episode_sections,
+    learning_section,
+    strips,
+)
+from rl_service.evaluation.settings import differing, shown
+from rl_service.evaluation.statistics import interval_of_mean
+from rl_service.studies.comparison import Comparison
+
+_MOST_CHARTED = 10  # groups, as there are no more colours that can be told apart
+_ABOUT_RANKING = (
+    "Higher is better. The first interval is over seeds; that of a difference is over seeds and "
+    "episodes. The IQM is the mean of the middle half of the seeds."
+)
+_ABOUT_CHANCES = "That a run of the row's group, picked at random, beats one of the column's."
+
+
+def write_comparison_report(path: Path, result: Comparison, checkpoint: str | int) -> None:
+    options: list[tuple[str, Any]] = []
+    for group in result.groups:
+        options += [("run_dir", run) for run in group.runs] or [("baseline", group.name)]
+    options += [("checkpoint", checkpoint), ("episodes", result.episodes), ("seed", result.seed)]
+    ranking, *rest = comparison_sections(result)
+    chances = Section("Chances", _ABOUT_CHANCES, rows=result.chance_rows())
+    write_report(
+        path,
+        title=f"Comparison on {result.rules.spec.env}",
+        subtitle=result.setting,
+        verdict=result.verdict,
+        caveats=result.seed_caveats + result.episode_caveats,
+        sections=[ranking, chances if len(result.groups) > 1 else None, *rest, _settings(result)],
+        command=command_line("compare", [*options, *result.rules.options()]),
+    )
+
+
+def comparison_sections(result: Comparison, title: str = "Ranking") -> list[Section | None]:
+    parties = [
+        Party(f"{n + 1}.", group.name, colour(n), group.runs, group.first)
+        for n, group in enumerate(result.groups[:_MOST_CHARTED])
+    ]
+    legend = [party.legend for party in parties]
+    over_seeds = any(len(group.runs) > 1 for group in result.groups)
+    dots = f" A dot is {'a seed' if over_seeds else 'an episode'}, and a diamond the mean."
+
+    def dotted(caption: str, name: str = "", statistic: str = "") -> Chart:
+        samples = []
+        for group in result.groups[:_MOST_CHARTED]:
+            if name and name not in group.info:
+                values: Sequence[float | None] = []
+            elif over_seeds and name:
+                values = [each.info.get(name, {}).get(statistic) for each in group.scores]
+            elif over_seeds:
+                values = group.means
+            else:
+                only = group.scores[0]
+                values = only.measure(name, statistic) if name else only.returns
+            samples.append([value for value in values if value is not None])
+        has_intervals = over_seeds or not result.has_one_scenario
+        intervals = [interval_of_mean(each) if has_intervals else None for each in samples]
+        return strips(caption, parties, samples, intervals)
+
+    charts = [
+        dotted(f"{name}: {wording.CAPTIONS[statistic]}", name, statistic)
+        for name, statistic in result.measures()[:MOST_CHARTED_MEASURES]
+    ]
+    measures = Section("Measures", wording.ABOUT_MEASURES, legend, result.measure_rows(), charts)
+    rival = result.groups.index(result.reference) or 1
+    return [
+        Section(title, _ABOUT_RANKING + dots, legend, result.ranking_rows(), [dotted("Return")]),
+        measures if charts else None,
+        learning_section(parties),
+        *episode_sections(parties[:1] + parties[rival : rival + 1]),
+    ]
+
+
+def _settings(result: Comparison) -> Section | None:
+    places = {f"{n + 1}.": group.settings for n, group in enumerate(result.groups) if group.runs}
+    rows = [
+        [key, *(shown(each.get(key)) for each in places.values())]
+        for key in differing(list(places.values()))
+    ]
+    return Section("What sets the groups apart", rows=[["", *places], *rows]) if rows else None

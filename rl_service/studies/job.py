@@ -1,0 +1,76 @@
+"""The study's end of a run that trains in another process."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_service.storage import files
+
+
+class Job:
+    """A process for each run, since TensorFlow's threads and memory cannot be given back."""
+
+    def __init__(self, run_dir: Path, options: Mapping[str, Any], observers: Sequence[str]) -> None:
+        self.log = run_dir.with_name(f"{run_dir.name}.log")
+        self.env_steps = 0  # as last heard, for the progress line
+        self.ending: dict[str, Any] | None = None  # its last word
+        self._unread, self._is_stopping = b"", False
+        files.make_folder(run_dir.parent)
+        self._socket, far = socket.socketpair()
+        quiet = {} if os.environ.get("RL_SERVICE_DEBUG") else {"TF_CPP_MIN_LOG_LEVEL": "3"}
+        path = {"PYTHONPATH": _search_path()}
+        with far, self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rl_service.studies.trial_main", str(far.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=quiet | os.environ | path,
+                pass_fds=[far.fileno()],
+                start_new_session=True,  # or Ctrl-C would reach it twice, and so quit unsaved
+            )
+        self.tell(options={**options, "run_dir": str(run_dir)}, observers=list(observers))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def tell(self, **message: Any) -> None:
+        with contextlib.suppress(OSError):  # `hear` finds out that it is gone
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def hear(self) -> list[dict[str, Any]]:
+        """The whole messages that have arrived. Never waits."""
+        with contextlib.suppress(OSError):
+            while data := self._socket.recv(1 << 16, socket.MSG_DONTWAIT):
+                self._unread += data
+        *lines, self._unread = self._unread.split(b"\n")
+        return list(map(json.loads, lines))
+
+    @property
+    def status(self) -> int | None:
+        """None while it runs."""
+        return self._process.poll()
+
+    def stop(self) -> None:
+        """Has it save a checkpoint and leave."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._process.terminate()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._socket.close()
+
+
+def _search_path() -> str:
+    """The user's PYTHONPATH, which their simulator may need; and ours, if we are not installed."""
+    home = Path(__file__).parents[2]
+    ours = [] if home.name in ("site-packages", "dist-packages") else [str(home)]
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *ours]))

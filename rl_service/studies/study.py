@@ -1,0 +1,143 @@
+"""A study's folder: what is searched, what all trials share, and how each has fared."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_service.config.options import plain
+from rl_service.config.train import TrainConfig, check_consistent
+from rl_service.errors import UsageError
+from rl_service.storage import files
+from rl_service.studies import space as spaces
+from rl_service.studies.space import Dimension, Space
+from rl_service.studies.trials import COMPLETE, Run, Trial
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECORD, BEST, TRIALS = "study.json", "best.yaml", "trials"
+DEFAULT_TRIALS, MOST_TRIALS, MOST_SEEDS = 20, 1_000, 100
+EVALUATIONS = 9  # a trial, so that the first falls just past the pruner's first rung
+
+# These decide neither what a trial learns nor how it is scored.
+_MAY_CHANGE = {
+    *("env_python", "worker_type", "ray_address", "env_timeout", "max_env_faults"),
+    *("log_interval", "export_interval", "checkpoint_interval", "checkpoint_seconds"),
+    *("keep_checkpoints", "inter_op_threads"),
+}
+
+
+@dataclasses.dataclass
+class Study:
+    folder: Path
+    shared: dict[str, Any]  # only the options that were set, so that an agent's defaults apply
+    space: Space
+    seeds: int
+    goal: int  # how many trials there are to be
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def plan(
+        cls, folder: Path, given: Mapping[str, Any], space: Space, seeds: int | None
+    ) -> "Study":
+        """Writes nothing."""
+        config = TrainConfig(**given)
+        space = space or spaces.default_space(config.agent, given)
+        shared = {name: value for name, value in given.items() if name not in space}
+        goal = min(spaces.combinations(space) or DEFAULT_TRIALS, DEFAULT_TRIALS)
+        budget = _rough_train_steps(shared)
+        if not 0 < shared.get("eval_interval", 1) <= budget and not shared.get("env_steps"):
+            raise UsageError(
+                f"Trials are scored by their evaluations, and {budget:,} train steps would have "
+                "none. Leave out --eval_interval, or raise the budget."
+            )
+        if shared.get("eval_interval") == 0:
+            raise UsageError("Trials are scored by their evaluations. Leave out --eval_interval.")
+        return cls(folder, shared, space, seeds or 1, goal)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Study":
+        stored = files.read_sealed_json(folder / RECORD, FORMAT_VERSION)
+        space = {key: Dimension(**each) for key, each in stored["space"].items()}
+        trials = list(map(Trial.from_json, stored["trials"]))
+        return cls(folder, stored["shared"], space, stored["seeds"], stored["goal"], trials)
+
+    def save(self) -> None:
+        document = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        del document["folder"]
+        files.write_atomically(self.folder / RECORD, files.seal_json(document))
+
+    def reopen(self, given: Mapping[str, Any], space: Space, seeds: int | None) -> None:
+        """What is left out is as stored. Refuses all that would make trials unlike the old ones."""
+        changes = []
+        if space and space != self.space:
+            changes.append(("search", spaces.describe(self.space), spaces.describe(space)))
+        if seeds and seeds != self.seeds:
+            changes.append(("seeds", str(self.seeds), str(seeds)))
+        stored = TrainConfig(**self.shared)
+        for name, value in given.items():
+            old = plain(getattr(stored, name))
+            if value != old and name not in _MAY_CHANGE and name not in self.space:
+                changes.append((name, old, value))
+        if changes:
+            lines = [f"  {name}: stored {old}, requested {new}" for name, old, new in changes]
+            way_on = "Give what is stored, or start another study with another --study_dir."
+            raise UsageError("\n".join([f"{self.folder} holds another study:", *lines, way_on]))
+        self.shared |= {name: value for name, value in given.items() if name in _MAY_CHANGE}
+
+    def add_trial(self, draws: dict[str, float]) -> Trial:
+        def options(train_steps: int) -> dict[str, Any]:
+            return {key: each.value(draws[key], train_steps) for key, each in self.space.items()}
+
+        budget = _rough_train_steps(spaces.laid_over(self.shared, options(1)))
+        runs = [Run(self.seed + index) for index in range(self.seeds)]
+        self.trials.append(Trial(len(self.trials), draws, options(max(budget, 1)), runs))
+        return self.trials[-1]
+
+    def config_of(self, trial: Trial) -> dict[str, Any]:
+        """A whole `--config`. Raises if its options do not go together."""
+        config = spaces.laid_over(self.shared, trial.options)
+        config.setdefault("eval_interval", max(_rough_train_steps(config) // EVALUATIONS, 1))
+        check_consistent(TrainConfig(**config))
+        return config
+
+    def run_dir(self, trial: Trial, run: Run) -> Path:
+        return self.folder / TRIALS / f"{trial.number:03}-seed{run.seed}"
+
+    def run_dirs(self, trial: Trial) -> Sequence[Path]:
+        return [self.run_dir(trial, run) for run in trial.runs]
+
+    @property
+    def seed(self) -> int:
+        return TrainConfig(**self.shared).seed
+
+    @property
+    def winner(self) -> Trial | None:
+        """Of those that ran in full: the fewest faults, then the best score, then the first."""
+        whole = [trial for trial in self.trials if trial.state == COMPLETE]
+        return max(whole, key=lambda trial: (-trial.faults, trial.score), default=None)
+
+    @property
+    def steps_spent(self) -> int:
+        return sum(trial.env_steps + trial.evaluation_steps for trial in self.trials)
+
+    @property
+    def steps_unpruned(self) -> int:
+        """What as many full trials would have taken, judging by those that there are."""
+        full = [t.env_steps + t.evaluation_steps for t in self.trials if t.state == COMPLETE]
+        others = [t for t in self.trials if t.state != COMPLETE]
+        pruned = [t for t in others if not t.error]
+        broken = sum(t.env_steps + t.evaluation_steps for t in others if t.error)
+        return sum(full) + broken + len(pruned) * sum(full) // max(len(full), 1)
+
+
+def _rough_train_steps(options: Mapping[str, Any]) -> int:
+    """Exact, unless an agent has a warm-up or a pace of its own. That takes TensorFlow to know."""
+    config = TrainConfig(**options)
+    if not config.env_steps:
+        return config.train_steps
+    warmup = options.get("warmup_steps", min(config.warmup_steps, config.env_steps // 2))
+    steps_an_iteration = max(config.collect_steps_per_iteration, 1) * config.num_envs
+    return (config.env_steps - warmup) // steps_an_iteration * config.updates_per_iteration

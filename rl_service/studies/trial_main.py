@@ -1,0 +1,105 @@
+"""One run of a trial, in a process of its own: an ordinary `train`, with a line to the study.
+
+    python -m rl_service.studies.trial_main DESCRIPTOR
+
+Each way goes one JSON object a line. The run waits for an answer after each evaluation, so what is
+decided there does not depend on timing. It dies with the study, and so resumes as after any kill.
+"""
+
+import functools
+import json
+import logging
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+from rl_service.collection.observers import Observer
+from rl_service.config.train import TrainConfig
+from rl_service.errors import RlServiceError, Stopped, UsageError
+from rl_service.learning.errors import Diverged
+from rl_service.plugins import load_callable
+from rl_service.storage.run_folder import RunFolder
+from rl_service.training.run import train
+
+_PROGRESS_SECONDS = 1.0
+
+
+class _Line:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)  # or a simulator's own children would hold it open
+        self._socket = socket.socket(fileno=descriptor)
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def tell(self, **message: Any) -> None:
+        try:
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            os._exit(1)
+
+    def hear(self) -> Any:
+        return self._answers.get()
+
+    def _listen(self) -> None:
+        try:
+            for line in self._socket.makefile("rb"):
+                self._answers.put(json.loads(line))
+        finally:
+            os._exit(1)
+
+
+class _Reporter(Observer):
+    def __init__(self, line: _Line, run: RunFolder) -> None:
+        self._line, self._run, self._told = line, run, 0.0
+
+    def on_metrics(self, metrics: dict[str, Any]) -> None:
+        if metrics["event"] == "eval":
+            self._line.tell(kind="evaluation", evaluation=self._summary(metrics))
+            if not self._line.hear()["go_on"]:
+                signal.raise_signal(signal.SIGTERM)
+        elif time.monotonic() - self._told > _PROGRESS_SECONDS:
+            self._told = time.monotonic()
+            self._line.tell(kind="progress", env_steps=metrics["env_steps"])
+
+    @functools.cached_property
+    def _budget(self) -> int:
+        """In train steps, as the run has worked it out."""
+        return self._run.read_newest(lambda last: last.parts["config"]["train_steps"])
+
+    def _summary(self, event: dict[str, Any]) -> dict[str, Any]:
+        faults = event.get("faults", 0)
+        return {
+            **{name: event[name] for name in ("train_step", "env_steps", "mean_return")},
+            "thousandths": 1000 * event["train_step"] // self._budget,
+            "faults": faults,
+            "steps": round((event["mean_length"] or 0) * (len(event["returns"]) - faults)),
+        }
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("rl_service").setLevel(logging.INFO)
+    line = _Line(int(sys.argv[1]))
+    order = line.hear()
+    run = RunFolder(order["options"]["run_dir"])
+    try:
+        observers = [load_callable(reference)() for reference in order["observers"]]
+        result = train(TrainConfig(**order["options"]), [*observers, _Reporter(line, run)])
+        line.tell(kind="finished", env_steps=result.env_steps)
+    except Stopped as stop:
+        line.tell(kind="stopped", status=stop.exit_status)
+    except Diverged as error:
+        env_steps = run.read_newest(lambda checkpoint: checkpoint.summary["env_steps"])
+        line.tell(kind="diverged", error=str(error).partition(". ")[0], env_steps=env_steps)
+    except (RlServiceError, OSError, MemoryError) as error:
+        is_new = isinstance(error, UsageError) and not run.is_run()
+        line.tell(kind="refused" if is_new else "failed", error=str(error) or "Out of memory.")
+
+
+if __name__ == "__main__":
+    main()
