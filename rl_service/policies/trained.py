@@ -82,7 +82,11 @@ class TrainedPolicy:
 
 
 def read_trained_policy(path: str | os.PathLike[str], choice: Choice) -> TrainedPolicy:
-    run = RunFolder(path)
+    # Named as it was given, since reports that are passed on show it.
+    return replace(_read(RunFolder(path), choice), path=Path(path).expanduser())
+
+
+def _read(run: RunFolder, choice: Choice) -> TrainedPolicy:
     newest = run.read_newest(lambda checkpoint: checkpoint)
     latest, best = _policy_of(run, newest), newest.parts.get("best")
     if choice in ("latest", latest.train_step):
