@@ -38,7 +38,6 @@ def make(days=2):
             offline=True,
             central_agent=True,
             episode_time_steps=24 * days,
-            random_episode_split=True,
         )
 
 
@@ -60,6 +59,7 @@ def schema(folder):
     return {
         "root_directory": folder,
         "random_seed": 0,
+        "random_episode_split": True,
         "seconds_per_time_step": 3600,
         "simulation_start_time_step": 0,
         "simulation_end_time_step": len(HOURS) - 1,

@@ -86,7 +86,8 @@ def test_an_agent_learns_to_keep_out_of_faults_and_a_kill_changes_no_bit(tmp_pat
         return [policy({"age": age, "heat": [heat]})[0] for age, heat in rows["observation"][-300:]]
 
     assert 0.3 < min(flames("run")) <= max(flames("run")) < 0.96
-    assert max(flames("untaught")) > max(flames("run"))
+    untaught = [line for line in metrics(tmp_path / "untaught") if line["event"] == "fault"]
+    assert len(untaught) > 5 * len(faults)
 
 
 def build_the_tank(folder, environment):
