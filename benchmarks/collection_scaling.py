@@ -22,13 +22,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rl_service.agents.exploration import Explorer
 from rl_service.collection.collector import Collector
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.observers import Audience
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
 from rl_service.policies.actor import Actor
+from rl_service.policies.exploration import Explorer
 from rl_service.replay.folder import empty_metadata
 from rl_service.replay.log import ReplayLog
 
@@ -66,7 +66,8 @@ def measure(placement: Placement) -> tuple[float, float]:
     with contextlib.closing(envs), tempfile.TemporaryDirectory() as folder:
         spaces, sizes = envs.spaces, (53, 256, 256, 4)
         count = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(sizes))
-        explorer = Explorer(Actor(spaces, sizes, np.zeros(count, np.float32), None), False)
+        state = {"sizes": sizes, "weights": np.zeros(count, np.float32), "normalizer": None}
+        explorer = Explorer(Actor.from_state(spaces, state), False)
         replay = ReplayLog(Path(folder), spaces.step_dtype, empty_metadata(spaces, 1_000_000))
         collector = Collector(envs, replay, Audience(spaces), seed=0)
         collector.start()

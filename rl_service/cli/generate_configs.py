@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl_service.collection.env_group import spaces_of
 from rl_service.config.grid import expand_grid, parse_axes
 from rl_service.config.loading import read_config
 from rl_service.config.options import REQUIRED, option
@@ -53,7 +54,7 @@ def _check_environments(configs: Iterable[Mapping[str, Any]]) -> None:
     for spec in {json.dumps(spec.options()): spec for spec in map(EnvSpec.of, configs)}.values():
         if not spec.is_callable and not spec.python:
             with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
-                spec.spaces()
+                spaces_of(spec)
 
 
 def _check_nothing_is_lost(folder: Path, files: Mapping[Path, dict[str, Any]]) -> None:

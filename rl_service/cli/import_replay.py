@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl_service.collection.env_group import spaces_of
 from rl_service.config.options import REQUIRED, option, same_option
 from rl_service.config.simulator import SimulatorOptions
 from rl_service.envs.factory import EnvSpec
@@ -33,7 +34,7 @@ class Options:
 
 def run(options: Options) -> None:
     with contextlib.chdir("."):  # Comes back, wherever the simulator goes.
-        spaces = EnvSpec.of(vars(options)).spaces()
+        spaces = spaces_of(EnvSpec.of(vars(options)))
     output_dir = Path(options.output_dir).expanduser()
     steps = import_replay(
         Path(options.input).expanduser(),

@@ -1,6 +1,7 @@
 """Environments stepped side by side, whose episodes outlive their workers and the trainer."""
 
 import collections
+import contextlib
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,7 +20,7 @@ from rl_service.errors import RunError
 from rl_service.policies.base import Moment
 from rl_service.seeds import episode_seed
 
-__all__ = ["MOST_RETRIES", "EnvGroup", "Placement"]
+__all__ = ["MOST_RETRIES", "EnvGroup", "spaces_of"]
 
 log = logging.getLogger(__name__)
 
@@ -238,3 +239,9 @@ class EnvGroup:
         fault.episode, fault.seed, fault.step, fault.action = episode, seed, step, action
         fault.__cause__ = error
         return fault
+
+
+def spaces_of(spec: EnvSpec) -> Spaces:
+    """Makes the simulator once, to ask it."""
+    with contextlib.closing(EnvGroup(spec, Placement())) as envs:
+        return envs.spaces

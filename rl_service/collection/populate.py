@@ -7,7 +7,6 @@ import logging
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -63,7 +62,7 @@ class PopulateConfig(GivenSimulator):
 
 def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
     """Returns the number of steps held. SIGINT and SIGTERM save, then raise `KeyboardInterrupt`."""
-    folder = RunFolder(Path(config.output_dir).expanduser().absolute())  # for its lock
+    folder = RunFolder(config.output_dir)  # for its lock
     with stoppable() as stop, contextlib.ExitStack() as resources:
         # A new folder is made only once nothing is left to refuse.
         if saved := _read_buffer(folder):
@@ -170,7 +169,7 @@ class _Filler:
         metadata = dataclasses.replace(self._replay.seal().fitted(), owner={OWNER: ours})
         metadata.publish(path)
         for stray in segments.others_than(name for name, _ in metadata.all_segments):
-            stray.unlink()  # sealed by a process that was killed before its next commit
+            files.remove(stray)  # sealed by a process that was killed before its next commit
         files.sweep_unfinished(path)
         files.sweep_unfinished(segments.folder)
         self._saved_at = time.monotonic()

@@ -1,13 +1,11 @@
 """All that defines a simulator."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from rl_service.config.simulator import SimulatorOptions
 from rl_service.envs.host import Outcome
-from rl_service.envs.spaces import Spaces
 from rl_service.simulator.factory import names_a_callable
 
 _FIELDS = {  # by option
@@ -54,14 +52,6 @@ class EnvSpec:
     def rendering(self) -> "EnvSpec":
         """The same simulator, made with `render_mode="rgb_array"` if it takes that."""
         return dataclasses.replace(self, renders=True)
-
-    def spaces(self) -> Spaces:
-        """Makes the simulator once, to ask it."""
-        # The one import from a higher layer: only a worker can reach another Python.
-        from rl_service.collection.env_group import EnvGroup, Placement
-
-        with contextlib.closing(EnvGroup(self, Placement())) as envs:
-            return envs.spaces
 
     def interpret(self, outcome: Outcome, length: int, previous_discount: float) -> Outcome:
         """The step that makes an episode that long, with the simulator's habits corrected."""

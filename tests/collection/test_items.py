@@ -5,10 +5,10 @@ import importlib.util
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from rl_service.learning.transitions import TransitionView
+from rl_service.networks.encoding import Encoding
 from rl_service.replay.backend import open_backend
-from rl_service.replay.transitions import TransitionPacker
 from support.collecting import Collection, simulator
 
 needs_reverb = pytest.mark.skipif(not importlib.util.find_spec("reverb"), reason="needs Reverb")
@@ -21,11 +21,10 @@ def test_no_item_mixes_two_environments(tmp_path, backend, n_step):
         saved = collection.collect(13).save()
     with Collection(tmp_path, simulator(), saved, num_envs=3, n_step=n_step) as collection:
         rows = collection.collect(12).rows()
-    pack = TransitionPacker(collection.envs.spaces, gamma=1.0)
-    spec = tf.TensorSpec([sum(pack.widths)], tf.float32)
-    with contextlib.closing(open_backend(backend, spec, 1000).table) as table:
+    view = TransitionView(Encoding(collection.envs.spaces), gamma=1.0)
+    with contextlib.closing(open_backend(backend, view.item_spec, 1000).table) as table:
         for windows in collection.windows:
-            table.add(pack(windows))
+            table.add(view.items(windows))
         items = np.asarray(table.sample(3000, seed=0))
 
     tag, step, _, _, reward, _, next_tag, next_step, _ = items.T

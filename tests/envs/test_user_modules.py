@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from rl_service.collection.env_group import spaces_of
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import UsageError
 
@@ -22,6 +23,6 @@ def test_the_cause_is_named(tmp_path, monkeypatch, source, message):
     monkeypatch.syspath_prepend(tmp_path)
     try:
         with pytest.raises(UsageError, match=message):
-            EnvSpec("plant:make", {}).spaces()
+            spaces_of(EnvSpec("plant:make", {}))
     finally:
         sys.modules.pop("plant", None)

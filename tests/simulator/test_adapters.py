@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.env_group import EnvGroup, spaces_of
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
 from rl_service.envs.host import EnvFault
@@ -245,7 +245,7 @@ def test_a_module_that_moves_on_import_does_so_for_each_of_its_simulators(tmp_pa
         "import os, gymnasium\nos.chdir('model')\nmake = lambda: gymnasium.make(open('id').read())"
     )
     for _ in range(2):
-        assert EnvSpec("moves_on_import:make").spaces().observation.size == 3
+        assert spaces_of(EnvSpec("moves_on_import:make")).observation.size == 3
         assert os.getcwd() == str(tmp_path)
 
 

@@ -14,7 +14,7 @@ import pytest
 import rl_service
 from rl_service.cli.main import run_command
 from rl_service.collection.checkup.report import check_env
-from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.env_group import EnvGroup, spaces_of
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import RunError, UsageError
@@ -76,7 +76,7 @@ def test_the_simulator_sees_the_users_variables_and_none_of_our_packages(bare, m
     monkeypatch.setenv("TF_SET_BY_THE_TRAINER", "1")
     monkeypatch.setenv("PYTHONPATH", "vendor")
     monkeypatch.setenv("LICENCE_FILE", "plant.lic")
-    EnvSpec("plants:reporting", {"path": "seen"}, f"{bare}/bin/python").spaces()
+    spaces_of(EnvSpec("plants:reporting", {"path": "seen"}, f"{bare}/bin/python"))
     seen = ast.literal_eval(Path("seen").read_text())
     variables, ours = seen["variables"], str(Path(rl_service.__file__).parents[1])
     assert (variables["PYTHONPATH"], variables["LICENCE_FILE"]) == ("vendor", "plant.lic")
@@ -113,7 +113,7 @@ def test_a_start_that_fails_is_named_and_writes_nothing(tmp_path, bare, caplog):
 @pytest.mark.parametrize("version", ["2.7", "3.7"])
 def test_a_python_that_is_too_old_is_named(version):
     with pytest.raises(UsageError, match=r"too old. It must be 3\.8"):
-        EnvSpec("plants:Boiler", python=interpreters.find_python(version)).spaces()
+        spaces_of(EnvSpec("plants:Boiler", python=interpreters.find_python(version)))
 
 
 def test_a_baseline_runs_beside_the_simulator(bare):
