@@ -27,6 +27,7 @@ from rl_service.studies import over_seeds
 from rl_service.studies.over_seeds import FEWEST_SEEDS
 
 FORMAT_VERSION = 1
+_LONGEST_NAME = 40  # in a terminal's table; longer ones are listed above it
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,13 +147,13 @@ class Comparison:
             )
         return notes
 
-    def ranking_rows(self) -> Rows:
+    def ranking_rows(self, has_names: bool = True) -> Rows:
         has_faults, reference = any(g.faults for g in self.groups), self.reference
         against = "the baseline" if not reference.runs else "the first"
         rows = [["", "Seeds", *["Faults"] * has_faults, "Mean return", "95% interval", "IQM"]]
         rows[0] += [f"Less {against}", "95% interval"] * (len(self.groups) > 1)
         for place, group in enumerate(self.groups, start=1):
-            row = [f"{place}. {group.name}", str(len(group.runs) or "-")]
+            row = [f"{place}." + f" {group.name}" * has_names, str(len(group.runs) or "-")]
             row += [str(group.faults)] * has_faults
             row += [number(group.mean_return), interval(group.ci95), number(group.iqm)]
             if gap := self.difference(group, reference):
@@ -196,10 +197,12 @@ class Comparison:
         }
 
     def __str__(self) -> str:
-        tables = [self.ranking_rows(), self.chance_rows(), self.measure_rows()]
+        fits = max(len(group.name) for group in self.groups) <= _LONGEST_NAME
+        key = [] if fits else [f"{n + 1}. {group.name}" for n, group in enumerate(self.groups)]
+        tables = [self.ranking_rows(has_names=fits), self.chance_rows(), self.measure_rows()]
         blocks = ["\n".join(aligned(rows)) for rows in tables if len(rows) > 2 or rows is tables[0]]
         closing = "\n".join([*self.seed_caveats, *self.episode_caveats, self.verdict])
-        return "\n\n".join([self.setting, *blocks, closing])
+        return "\n\n".join(["\n".join([self.setting, *key]), *blocks, closing])
 
     def _describe(self, group: Group) -> dict[str, Any]:
         gap = self.difference(group, self.reference)

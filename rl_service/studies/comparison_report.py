@@ -50,7 +50,8 @@ def comparison_sections(result: Comparison, title: str = "Ranking") -> list[Sect
     ]
     legend = [party.legend for party in parties]
     over_seeds = any(len(group.runs) > 1 for group in result.groups)
-    dots = f" A dot is {'a seed' if over_seeds else 'an episode'}, and a diamond the mean."
+    unit = "seed" if over_seeds else "episode"
+    dots = f" The charts have a dot for each {unit}, and the mean with its interval over {unit}s."
 
     def dotted(caption: str, name: str = "", statistic: str = "") -> Chart:
         samples = []

@@ -48,7 +48,9 @@ class Findings:
             sign = 0
         word = {1: "better than", -1: "worse than", 0: "not clearly apart from"}[sign]
         ends = f", 95% interval {interval(gap.ci95, '+')}" if gap.ci95 else ""
-        return f"{lead}: {word} {self.baseline.name} ({number(gap.mean, '+')}{ends})."
+        return (
+            f"{lead}: {word} {self.baseline.name} (a difference of {number(gap.mean, '+')}{ends})."
+        )
 
     @property
     def cost(self) -> str:
@@ -70,7 +72,7 @@ class Findings:
         for trial in sorted(self.study.trials, key=rank):
             row = [f"Trial {trial.number}", trial.state, number(trial.score)]
             row += [*[str(trial.faults)] * has_faults, f"{trial.env_steps:,}"]
-            rows.append(row + [str(trial.options[key]) for key in keys])
+            rows.append(row + [self.study.space[key].shown(trial.options[key]) for key in keys])
         return rows
 
     def to_json(self) -> dict[str, Any]:

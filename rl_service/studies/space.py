@@ -70,6 +70,9 @@ class Dimension:
         value = min(max(round(drawn, digits), low), high)
         return f"linear:{value:g}:{value / 10:g}:{train_steps}" if self.kind == "falling" else value
 
+    def shown(self, value: Any) -> str:
+        return f"{value.split(':')[1]}, falling" if self.kind == "falling" else str(value)
+
     def __str__(self) -> str:
         if self.kind == "choices":
             return json.dumps(self.values)

@@ -10,6 +10,7 @@ import pytest
 import verdict_kit as kit
 from rl_service import ExperimentEvaluator
 from rl_service.cli.main import run_command
+from rl_service.collection.env_group import spaces_of
 from rl_service.collection.worker import Placement
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import Stopped, UsageError
@@ -137,7 +138,7 @@ def test_an_evaluation_inside_training_carries_on_until_it_is_forgotten(tmp_path
 
         spec = EnvSpec(kit.BOILER)
         with contextlib.closing(PeriodicEvaluator(spec, Placement(), folder, 0, 3)) as evaluator:
-            return evaluator.evaluate(RandomPolicy(spec.spaces()), weights, after_step)
+            return evaluator.evaluate(RandomPolicy(spaces_of(spec)), weights, after_step)
 
     folder = tmp_path / "evaluating"
     with pytest.raises(Stopped):
