@@ -134,10 +134,15 @@ class Study:
 
 
 def _rough_train_steps(options: Mapping[str, Any]) -> int:
-    """Exact, unless an agent has a warm-up or a pace of its own. That takes TensorFlow to know."""
+    """Enough to space evaluations and schedules. An agent's own defaults take a simulator to know,
+    so frugal's are estimated.
+    """
     config = TrainConfig(**options)
     if not config.env_steps:
         return config.train_steps
-    warmup = options.get("warmup_steps", min(config.warmup_steps, config.env_steps // 2))
-    steps_an_iteration = max(config.collect_steps_per_iteration, 1) * config.num_envs
-    return (config.env_steps - warmup) // steps_an_iteration * config.updates_per_iteration
+    steps = max(config.collect_steps_per_iteration, 1) * config.num_envs  # an iteration
+    warmup, updates = config.warmup_steps, config.updates_per_iteration
+    if config.agent == "frugal":
+        warmup = options.get("warmup_steps", max(config.env_steps // 10, 200))
+        updates = options.get("updates_per_iteration", 2 * steps)
+    return (config.env_steps - warmup) // steps * updates
