@@ -22,7 +22,6 @@ from rl_service.networks.variables import Network, TrainedNetwork, Variables
 
 ATOMS = Atoms(count=101, limit=5.0)
 ACTOR_PERIOD = 3
-UPDATES_A_STEP = 2
 _ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
 
 
@@ -37,13 +36,17 @@ class FrugalAgent(SacAgent):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
+        is_small = task.action_size <= 2
+        # A small task is soon fitted, and further updates then overfit its few episodes.
+        updates_a_step = 1 if is_small and task.env_steps > 15_000 else 2
         return {
             "hidden_sizes": (64,) * 4,
-            "critic_hidden_sizes": (64 if task.action_size <= 2 else 128,) * 4,
+            "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
             "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.995),
-            "updates_per_iteration": max(UPDATES_A_STEP * task.steps_an_iteration, 1),
+            "n_step": 3 if task.action_size <= 3 else 1,
+            "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "warmup_steps": min(max(task.env_steps // 10, 200), 2500),
             "learning_rate": f"linear:1e-3:1e-4:{max(task.train_steps, 1)}",
         }

@@ -15,7 +15,6 @@ AGENTS = {
 class Task:
     """What can be seen of a run before it starts. The environment's name is not among it."""
 
-    input_size: int
     action_size: int
     episode_steps: int | None  # if the simulator declares a limit
     steps_an_iteration: int  # over all environments

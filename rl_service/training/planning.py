@@ -154,5 +154,4 @@ def _with_train_steps(config: TrainConfig, now: Standing) -> TrainConfig:
 def _task(config: TrainConfig, encoding: Encoding, episode_steps: int | None) -> Task:
     steps = config.collect_steps_per_iteration * config.num_envs
     env_steps = config.env_steps or config.train_steps * steps // config.updates_per_iteration
-    sizes = encoding.input_size, encoding.actions.code_size
-    return Task(*sizes, episode_steps, steps, env_steps, config.train_steps)
+    return Task(encoding.spaces.action.size, episode_steps, steps, env_steps, config.train_steps)
