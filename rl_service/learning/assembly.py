@@ -2,6 +2,9 @@
 
 import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from rl_service.agents.base import ActorCriticAgent
 from rl_service.config.train import TrainConfig
@@ -13,6 +16,9 @@ from rl_service.networks.encoding import Encoding
 from rl_service.replay.manager import ReplayBufferManager, store_of
 from rl_service.replay.store import ReplayStore
 
+if TYPE_CHECKING:
+    from rl_service.collection.env_group import EnvGroup
+
 
 def assemble(
     config: TrainConfig,
@@ -20,7 +26,7 @@ def assemble(
     spaces: Spaces,
     folder: Path,
     resources: contextlib.ExitStack,
-    envs: object = None,
+    envs: "EnvGroup | None" = None,
 ) -> tuple[Learner, ReplayStore]:
     """Both are empty, and `resources` closes them. Nothing is written in `folder` yet."""
     encoding = Encoding(spaces, config.history)
@@ -31,10 +37,37 @@ def assemble(
         )
     view = TransitionView(encoding, config.gamma, config.clip_reward)
     manager = ReplayBufferManager(
-        view, config.replay_capacity, folder, config.n_step + 1, config.replay_backend
+        view,
+        config.replay_capacity,
+        folder,
+        config.n_step + 1,
+        config.replay_backend,
+        sampler=config.replay_sampler,
+        goal_env=_GoalEnv(config, envs) if config.replay_sampler == "hindsight" else None,
     )
     replay = store_of(resources.enter_context(manager))
     replay.log.persists = config.save_replay
     learner = Learner(agent(config, encoding.input_size, encoding.actions), encoding, replay, view)
     resources.callback(learner.close)
     return learner, replay
+
+
+class _GoalEnv:
+    """The simulator's goal methods as Gymnasium spells them, wherever it runs."""
+
+    def __init__(self, config: TrainConfig, envs: "EnvGroup | None") -> None:
+        if envs is None or not envs.traits.has_compute_reward:
+            raise UsageError(
+                f"The hindsight sampler needs a goal environment, and {config.env} has no "
+                "compute_reward(achieved_goal, desired_goal, info). Add one, or use another "
+                "--replay_sampler."
+            )
+        self._envs = envs
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, _: object) -> np.ndarray:
+        return self._envs.compute_reward(achieved, desired)
+
+    def compute_terminated(
+        self, achieved: np.ndarray, desired: np.ndarray, _: object
+    ) -> np.ndarray:
+        return self._envs.compute_terminated(achieved, desired)

@@ -142,6 +142,8 @@ class Learner:
         if self._scales is not None:
             acting = {"network": self._acting.state_dict(), "train_step": self.acting_step}
             parts["iteration"] = {**acting, "scales": self._scales}
+        if priorities := self._updater.feed.state_dict():
+            parts["priorities"] = priorities
         return parts | {name: part.state_dict() for name, part in self._experience().items()}
 
     def load_state_dict(self, parts: Mapping[str, State], train_step: int) -> None:
@@ -151,6 +153,7 @@ class Learner:
         self._updater.drop_queued()
         self.agent.load_state_dict(dict(parts))
         self._updater.reload(train_step)
+        self._updater.feed.load_state_dict(parts.get("priorities"))
         for name, part in self._experience().items():
             if name in parts:
                 part.load_state_dict(copy.deepcopy(parts[name]))
@@ -185,7 +188,8 @@ class Learner:
             self._feed(min(goal, began + 1))  # queued first, so that it follows the last at once
             self._publish(began)
         self._feed(min(goal, self._updater.finished + QUEUE_DEPTH))
-        if self.train_step < goal:  # more than the queue takes, and the body may be slow
+        # More than the queue takes, and the body may be slow. But the simulator is the body's.
+        if self.train_step < goal and not self._updater.feed.calls_simulator:
             self._feeding = self._thread.submit(self._feed, goal)
 
     def _feed(self, goal: int) -> None:

@@ -5,15 +5,16 @@ import tensorflow as tf
 
 from rl_service.episodes.steps import ends_episode
 from rl_service.networks.encoding import Encoding
+from rl_service.replay import goals
 from rl_service.replay.rows import Windows
-from rl_service.replay.store import View
+from rl_service.replay.view import GoalView, Relabelling
 
 # An episode whose rows lie further apart in the log than this has its past forgotten. That bounds
 # how much of the log an item depends on, and so how many evicted rows a resume needs.
 _WIDEST_GAP = 8192
 
 
-class TransitionView(View):
+class TransitionView(GoalView):
     """An item is [input, action's code, reward, discount, next input].
 
     For a window of k steps the reward is their discounted sum, and the discount is gamma^(k-1)
@@ -34,8 +35,7 @@ class TransitionView(View):
         self._pasts: dict[int, tuple[int, np.ndarray]] = {}  # by episode: as of which row, and it
 
     def rewards(self, rows: np.ndarray) -> np.ndarray:
-        limit = self._clip_reward
-        return np.clip(rows["reward"], -limit, limit) if limit else rows["reward"]
+        return self._clipped(rows["reward"])
 
     def items(self, windows: Windows) -> np.ndarray:
         encoding, first = self._encoding, windows.at(0)
@@ -53,6 +53,37 @@ class TransitionView(View):
             after.append(self._pasts_after(windows, before[-1]))
         columns = (*before, codes, reward[:, None], discount[:, None], *after)
         return np.concatenate(columns, axis=1, dtype=np.float32)
+
+    def observation_parts(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        return goals.parts_of(self._encoding.spaces.observation)
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return goals.step_outcomes(self._encoding.spaces.observation, rows)
+
+    def relabel(self, items: np.ndarray, change: Relabelling) -> None:
+        encoding = self._encoding
+        space, features = encoding.spaces.observation, encoding.features
+        columns = goals.goal_columns(space, goals.DESIRED)
+        observations = np.zeros((len(items), space.size), space.dtype)
+        observations[:, columns] = change.goals
+        places = np.flatnonzero(
+            (features.source >= columns.start) & (features.source < columns.stop)
+        )
+        wanted = features(observations)[:, places]
+        before, _, reward, discount, after = np.split(items, np.cumsum(self.widths[:-1]), axis=1)
+        for start in (0, *range(features.size, encoding.input_size, encoding.pair_size)):
+            before[:, start + places] = after[:, start + places] = wanted
+
+        factors = np.where(change.is_real, self._gamma * change.discounts, 1.0)
+        factors[:, 0] = change.discounts[:, 0]
+        kept = factors.cumprod(axis=1)  # the item's discount, had it ended at each step
+        rewards = self._clipped(change.rewards)
+        reward[:, 0] = rewards[:, 0] + self._gamma * (kept[:, :-1] * rewards[:, 1:]).sum(axis=1)
+        discount[:, 0] = kept[:, -1]
+
+    def _clipped(self, rewards: np.ndarray) -> np.ndarray:
+        limit = self._clip_reward
+        return np.clip(rewards, -limit, limit) if limit else rewards
 
     def _pasts_before(
         self, rows: np.ndarray, features: np.ndarray, codes: np.ndarray

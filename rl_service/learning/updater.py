@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from rl_service.agents.base import ActorCriticAgent, Batch
 from rl_service.learning.errors import Diverged
+from rl_service.learning.feed import Feed
 from rl_service.learning.graph_call import GraphCall
 from rl_service.learning.transitions import TransitionView
 from rl_service.networks.spec import NumpyNetwork
 from rl_service.replay.store import ReplayStore
-from rl_service.replay.tf_uniform_backend import TFUniformBackend
 from rl_service.seeds import derive_seed
 
 QUEUE_DEPTH = 4
@@ -29,8 +29,8 @@ class Updater:
         self.network = NumpyNetwork(
             network.spec, network.weights.numpy(), network.statistics.numpy()
         )
-        self._agent, self._replay = agent, replay
-        self._in_graph = replay.table if type(replay.table) is TFUniformBackend else None
+        self._agent = agent
+        self.feed = Feed(replay, agent.config.batch_size, sum(view.widths), QUEUE_DEPTH)
         self._metric_names: list[str] = []
         self._call = self._compile(view.widths)
 
@@ -42,23 +42,20 @@ class Updater:
     def start(self, scales: Scales) -> None:
         """Queues the next update, on replay as it is now."""
         self.wait_until(self.started - QUEUE_DEPTH + 1)
-        config = self._agent.config
-        draw = config.batch_size, derive_seed(config.seed, "batch", self.started)
-        if self._in_graph:
-            inputs = self._in_graph.graph_inputs(*draw)
-        else:
-            inputs = [np.asarray(self._replay.sample(*draw).items, np.float32)]
-        self._call.start(scales + inputs)
+        seed = derive_seed(self._agent.config.seed, "batch", self.started)
+        self._call.start(scales + self.feed.draw(seed))
         self.started += 1
 
     def wait_until(self, train_step: int) -> None:
         while self.finished < train_step:
-            figures, *arrays = self._call.wait()
-            self.network.assign(*arrays)
+            figures, weights, statistics, *errors = self._call.wait()
+            self.network.assign(weights, statistics)
             self.metrics = dict(zip(self._metric_names, figures.tolist(), strict=True))
             for name, value in self.metrics.items():
                 if not math.isfinite(value):
                     raise Diverged(f"{name} is {value} at train step {self.finished:,}.")
+            if errors:
+                self.feed.finish(*errors)
 
     def drop_queued(self) -> None:
         """For when the agent's state is about to be replaced."""
@@ -71,19 +68,19 @@ class Updater:
         self.network.assign(actor.weights.numpy(), actor.statistics.numpy())
 
     def _compile(self, widths: tuple[int, ...]) -> GraphCall:
-        agent, in_graph, size = self._agent, self._in_graph, self._agent.config.batch_size
+        agent, feed = self._agent, self.feed
         scales = [agent.shift_and_scale] * agent.config.normalize_observations
         scales += [agent.reward_factor] * agent.scales_rewards
 
         def sample_and_update(*inputs: tf.Tensor) -> list[tf.Tensor]:
             for variable, value in zip(scales, inputs, strict=False):
                 variable.assign(value, read_value=False)
-            rest = inputs[len(scales) :]
-            items = in_graph.sample_in_graph(*rest) if in_graph else rest[0]
-            metrics = agent.update(Batch(*tf.split(items, widths, axis=1))).metrics
+            items, weights = feed.read(*inputs[len(scales) :])
+            batch = Batch(*tf.split(items, widths, axis=1))._replace(weight=weights)
+            metrics, errors = agent.update(batch)
             self._metric_names = list(metrics)
             actor = agent.actor.weights.value(), agent.actor.statistics.value()
-            return [tf.stack(list(metrics.values())), *actor]
+            return [tf.stack(list(metrics.values())), *actor] + [errors] * feed.wants_errors
 
-        batch = in_graph.graph_signature(size) if in_graph else [tf.TensorSpec([size, sum(widths)])]
-        return GraphCall(sample_and_update, [tf.TensorSpec(v.shape) for v in scales] + batch)
+        signature = [tf.TensorSpec(variable.shape) for variable in scales] + feed.signature()
+        return GraphCall(sample_and_update, signature)

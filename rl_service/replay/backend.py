@@ -49,6 +49,24 @@ class ReplayBackend(Protocol):
         """Frees whatever the table holds. May be called twice."""
 
 
+@runtime_checkable
+class PrioritizedBackend(ReplayBackend, Protocol):
+    """A backend that can also draw by priority. A table is used in one way or the other."""
+
+    def add_with_priorities(
+        self, items: np.ndarray, keys: np.ndarray, priorities: np.ndarray
+    ) -> None:
+        """As `add`. Keys count up by one, from any start. Priorities are above 0."""
+
+    def set_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Of items that are held, each named once."""
+
+    def sample_by_priority(
+        self, batch_size: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Items in proportion to their priorities, their keys, and the probability of each."""
+
+
 @dataclass(frozen=True)
 class OpenBackend:
     name: str

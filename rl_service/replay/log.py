@@ -46,7 +46,7 @@ class ReplayLog:
     def clear(self) -> None:
         """Forgets every row. Files go only when no commit lists them."""
         self.num_items = self.next_episode = 0
-        self._rows_logged = self._buffered = self._sealed_rows = 0
+        self.rows_logged = self._buffered = self._sealed_rows = 0
         self._is_held = False
         self._sealed: list[Segment] = []
         self._pending = np.empty(0, self._dtype)
@@ -90,7 +90,7 @@ class ReplayLog:
             row_arrays.mark_truncated(self._pending, [(episode, step)])
             self._release_pending()
         else:
-            self._truncations.append((episode, step, self._rows_logged))
+            self._truncations.append((episode, step, self.rows_logged))
 
     def truncate_all(self) -> None:
         for episode in list(self._unfinished):
@@ -114,7 +114,7 @@ class ReplayLog:
         self.num_items = min(saved.live_rows, self.capacity)
         self._sealed = [(name, count) for name, count in saved.segments]
         self._sealed_rows = sum(count for _, count in self._sealed)
-        self._rows_logged, self.next_episode = saved.rows_logged, saved.next_episode
+        self.rows_logged, self.next_episode = saved.rows_logged, saved.next_episode
         self._truncations = list(saved.truncations)
         self._unfinished = dict(saved.unfinished)
         if saved.pending:
@@ -163,7 +163,7 @@ class ReplayLog:
             self._buffer[self._buffered : self._buffered + count] = rows[:count]
             rows = rows[count:]
             self._buffered += count
-            self._rows_logged += count
+            self.rows_logged += count
             self.num_items = min(self.num_items + count, self.capacity)
             if self._buffered == len(self._buffer):
                 self._seal_buffer()
@@ -201,7 +201,7 @@ class ReplayLog:
     def _forget_evicted(self) -> None:
         while self._sealed and self._sealed_rows - self._sealed[0][1] >= self._rows_needed:
             self._sealed_rows -= self._sealed.pop(0)[1]
-        oldest = self._rows_logged - self._rows_needed
+        oldest = self.rows_logged - self._rows_needed
         self._truncations = [entry for entry in self._truncations if entry[2] > oldest]
 
     def _describe(self, pending: Segment | None) -> ReplayMetadata:
@@ -210,7 +210,7 @@ class ReplayLog:
             segments=list(self._sealed),
             live_rows=self.num_items,
             pending=pending,
-            rows_logged=self._rows_logged,
+            rows_logged=self.rows_logged,
             truncations=list(self._truncations),
             unfinished=list(self._unfinished.items()),
             next_episode=self.next_episode,

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import logging
 import numbers
 import os
@@ -16,23 +15,21 @@ from tf_agents.trajectories import Trajectory
 from tf_agents.trajectories.time_step import StepType
 
 from rl_service.errors import DamageError, RunError, UsageError
-from rl_service.replay import rows as row_arrays
-from rl_service.replay import tf_bridge
+from rl_service.replay import manager_state, tf_bridge
 from rl_service.replay.backend import backend_name
 from rl_service.replay.folder import StoredSteps, open_steps
-from rl_service.replay.metadata import FORMAT_VERSION, ReplayMetadata
+from rl_service.replay.metadata import ReplayMetadata
 from rl_service.replay.nested import NestedCodec
 from rl_service.replay.own_folder import OwnFolder
 from rl_service.replay.records import RecordView, StepView
-from rl_service.replay.store import ReplayStore, View
+from rl_service.replay.samplers import Sample
+from rl_service.replay.store import ReplayStore, Sampling
 from rl_service.replay.tf_bridge import Buffer, Observe
 from rl_service.replay.trajectories import StepPairer, single_rows
+from rl_service.replay.view import GoalView
 from rl_service.seeds import derive_seed
-from rl_service.storage import files
 
 log = logging.getLogger(__name__)
-
-_STATE_KEYS = {"data_spec", "sequence_length", "rows", "next_episode", "batches_drawn", "held"}
 
 
 class ReplayBufferManager:
@@ -41,6 +38,8 @@ class ReplayBufferManager:
     A `Trajectory` spec gives windows of `sequence_length` steps that never cross an episode's end.
     Any other nested spec needs `sequence_length=1`. `capacity=None` takes the saved capacity.
     `backend` is "auto", "reverb", "tf_uniform", "module:Class" or a `ReplayBackend` class.
+    `sampler` is "uniform", "prioritized", "hindsight", "module:Class" or a `Sampler` class.
+    Hindsight takes its rewards from the `compute_reward` of `goal_env`.
 
     The constructor opens nothing. The first use loads the saved buffer, if there is one.
     """
@@ -54,9 +53,12 @@ class ReplayBufferManager:
         backend: str | type = "auto",
         *,
         seed: int = 0,
+        sampler: str | type = "uniform",
+        goal_env: Any = None,
     ) -> None:
         length = _count("sequence_length", sequence_length)
-        self._view = data_spec if isinstance(data_spec, View) else RecordView(data_spec, length)
+        self._view = data_spec if isinstance(data_spec, GoalView) else RecordView(data_spec, length)
+        self._sampling = Sampling.of(sampler, self._view, length, goal_env)
         self._folder, self._codec = OwnFolder(checkpoint_dir), NestedCodec(self._view.spec)
         if capacity is None:
             capacity = self._folder.read().capacity
@@ -86,6 +88,8 @@ class ReplayBufferManager:
         backend: str | type = "auto",
         *,
         seed: int = 0,
+        sampler: str | type = "uniform",
+        goal_env: Any = None,
     ) -> Self:
         """The steps of a run or a starter buffer, read-only, as a `Trajectory` of its spaces.
 
@@ -95,7 +99,8 @@ class ReplayBufferManager:
         steps = open_steps(folder)
         length = steps.metadata.sequence_length if sequence_length is None else sequence_length
         view = StepView(steps.spaces, _count("sequence_length", length))
-        manager = cls(view, max(steps.num_frames, 1), steps.folder, length, backend, seed=seed)
+        options = {"seed": seed, "sampler": sampler, "goal_env": goal_env}
+        manager = cls(view, max(steps.num_frames, 1), steps.folder, length, backend, **options)
         manager._opened = steps
         manager.load_checkpoint()
         return manager
@@ -142,16 +147,24 @@ class ReplayBufferManager:
         if num_steps not in (None, length):
             raise UsageError(f"num_steps is {num_steps}, but sequence_length is {length}.")
 
-        def sample() -> tuple[np.ndarray, float]:
+        def sample() -> Sample:
             with self._in_use() as store:
                 drawn = store.sample(size, derive_seed(self._seed, "sample", self._batches_drawn))
                 self._batches_drawn += 1
-                records = np.ascontiguousarray(drawn.items).view(self._codec.dtype)
-                return records, 1 / store.log.num_items
+                return drawn.completed(store.log.num_items)
 
-        with self._in_use():  # so that a failure to load shows here, and not inside TensorFlow
+        with self._in_use() as store:  # so that a failure to load shows here, not in TensorFlow
             outer_shape = [size, length] if length > 1 or num_steps else [size]
-            return tf_bridge.make_dataset(self._codec, sample, outer_shape)
+            return tf_bridge.make_dataset(self._codec, sample, outer_shape, bool(store.adaptive))
+
+    def update_priorities(self, keys: Any, errors: Any) -> None:
+        """Takes a batch's `info.keys`, and how far off each was. Works inside a graph too."""
+
+        def update(keys: np.ndarray, errors: np.ndarray) -> None:
+            with self._in_use() as store:
+                store.update_priorities(keys, errors)
+
+        tf_bridge.call_with_arrays(update, keys, errors)
 
     def num_frames(self) -> int:
         """The environment steps held. Boundary steps do not count."""
@@ -164,7 +177,7 @@ class ReplayBufferManager:
         with self._in_use() as store:
             held_back, owner = len(self._pairer.held), self._counters()
             metadata = dataclasses.replace(store.log.seal(), held_back=held_back, owner=owner)
-            self._folder.commit(metadata, store.log.segments)
+            self._folder.commit(metadata, store.log.segments, store.priorities())
 
     def load_checkpoint(self) -> None:
         """Replaces what is held with what was saved. A damaged file raises, and is named."""
@@ -175,12 +188,15 @@ class ReplayBufferManager:
                     store.log.extend(self._opened.chunks())
                 return
             saved = self._folder.read()
-            self._require_same_layout(vars(saved), str(self._folder.path))
+            manager_state.require_same_layout(vars(saved), self._empty, str(self._folder.path))
+            priorities = self._folder.read_priorities(saved)
             if self._store:  # what it holds is given up only for something whole
                 for problem in self._store.log.segments.damage(saved.all_segments).values():
                     raise DamageError(problem)
             with self._replacing() as store:
                 store.restore(saved)
+                if priorities:
+                    store.load_priorities(priorities)
                 self._load_counters(saved.owner)
             if saved.num_frames > (kept := self.num_frames()):
                 offered = f"{saved.num_frames:,}"
@@ -190,33 +206,14 @@ class ReplayBufferManager:
         """The filled rows and the counters, as arrays and plain values in memory."""
         self._require_own("state_dict")
         with self._in_use() as store:
-            rows = row_arrays.concatenate(list(store.log.chunks()), self._view.row_dtype)
-            return {
-                "format_version": FORMAT_VERSION,
-                "data_spec": {"kind": "nested", "leaves": self._codec.describe()},
-                "sequence_length": self._empty.sequence_length,
-                "rows": row_arrays.as_bytes(rows),
-                "next_episode": store.log.next_episode,
-                **self._counters(),
-            }
+            return manager_state.state_of(store, self._empty) | self._counters()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces what is held. The state may come from another capacity or backend."""
         self._require_own("load_state_dict")
-        files.require_version(state.get("format_version"), FORMAT_VERSION, "The state")
-        if absent := _STATE_KEYS - state.keys():
-            raise DamageError(f"The state has no {', '.join(sorted(absent))}.")
-        self._require_same_layout(state, "The state")
-        lines, dtype = np.asarray(state["rows"]), self._view.row_dtype
-        if lines.dtype != np.uint8 or lines.shape[1:] != (dtype.itemsize,):
-            raise DamageError(
-                f"The state's rows are not the {dtype.itemsize} bytes wide that were saved."
-            )
+        rows = manager_state.checked_rows(state, self._empty, self._view.row_dtype)
         with self._replacing() as store:
-            rows, piece = row_arrays.from_bytes(lines, dtype), store.log.segments.rows_a_segment
-            for start in range(0, len(rows), piece):
-                store.log.append(rows[start : start + piece])
-            store.log.next_episode = int(state["next_episode"])
+            manager_state.fill(store, rows, state)
             self._load_counters(state)
 
     def clear(self) -> None:
@@ -249,7 +246,7 @@ class ReplayBufferManager:
         """A failure closes the manager, or the next save would make half a buffer permanent."""
         with self._lock:
             store = self._store = self._store or ReplayStore(
-                self._folder.path, self._view, self._empty, self._backend
+                self._folder.path, self._sampling, self._empty, self._backend
             )
             try:
                 self._folder.take_over()
@@ -290,20 +287,6 @@ class ReplayBufferManager:
                 f"{what} needs a buffer of its own, and {self._folder.path} is open read-only. To "
                 "copy those steps, use export-replay or --starter_buffer."
             )
-
-    def _require_same_layout(self, saved: Mapping[str, Any], source: str) -> None:
-        if saved["data_spec"]["kind"] != "nested":
-            raise UsageError(
-                f"{source} holds the steps of a run, populate or import-replay. Read them with "
-                "ReplayBufferManager.open(folder), or use another checkpoint_dir."
-            )
-        leaves = itertools.zip_longest(saved["data_spec"]["leaves"], self._codec.describe())
-        for name, theirs, ours in [
-            ("sequence_length", saved["sequence_length"], self._empty.sequence_length),
-            *(("the data_spec leaf", *pair) for pair in leaves),
-        ]:
-            if theirs != ours:
-                raise UsageError(f"{source} has {name} {theirs}, but this manager has {ours}.")
 
 
 def store_of(manager: ReplayBufferManager) -> ReplayStore:

@@ -1,14 +1,19 @@
 """A buffer folder that stands on its own, where replacing the metadata file is the commit."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+import xxhash
 
 from rl_service.errors import DamageError, RunError, UsageError
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.replay.segments import SegmentFolder
-from rl_service.storage import files
+from rl_service.storage import files, state
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +51,18 @@ class OwnFolder:
                 FILE_NAME,
             )
 
-    def commit(self, metadata: ReplayMetadata, segments: SegmentFolder) -> None:
+    def read_priorities(self, metadata: ReplayMetadata) -> state.State | None:
+        if not (entry := metadata.owner.get("priorities")):
+            return None
+        path = self._priorities_path(entry["checksum"])
+        data = path.read_bytes() if path.exists() else b""
+        if xxhash.xxh3_128_hexdigest(data) != entry["checksum"]:
+            raise DamageError(f"{path} is missing or damaged. Restore it from a copy.")
+        return state.join(entry["state"], safetensors.numpy.load(data))
+
+    def commit(
+        self, metadata: ReplayMetadata, segments: SegmentFolder, priorities: state.State | None
+    ) -> None:
         names = [name for name, _ in metadata.all_segments]
         if self._has_other_writer():
             raise RunError(
@@ -58,14 +74,29 @@ class OwnFolder:
                 f"{path} was deleted while in use, so nothing was saved. Restore it, or call "
                 "load_checkpoint() or clear()."
             )
+        kept = None
+        if priorities:
+            kept, entry = self._write_priorities(priorities)
+            metadata = dataclasses.replace(metadata, owner=metadata.owner | {"priorities": entry})
         try:
             metadata.publish(self.path)
         finally:  # it may have failed after the rename
             self.take_over()
-        for stray in segments.others_than(names):
+        outdated = set(files.visible(self.path, "priorities-*.safetensors")) - {kept}
+        for stray in (*segments.others_than(names), *outdated):
             stray.unlink()
         for folder in (self.path, segments.folder):
             files.sweep_unfinished(folder)
+
+    def _write_priorities(self, priorities: state.State) -> tuple[Path, dict[str, Any]]:
+        tree, arrays = state.split(priorities)
+        data = safetensors.numpy.save(arrays)
+        checksum = xxhash.xxh3_128_hexdigest(data)
+        files.write_atomically(self._priorities_path(checksum), data)
+        return self._priorities_path(checksum), {"checksum": checksum, "state": tree}
+
+    def _priorities_path(self, checksum: str) -> Path:
+        return self.path / f"priorities-{checksum}.safetensors"
 
     def _has_other_writer(self) -> bool:
         if self._metadata_bytes() not in (None, self._seen):

@@ -11,13 +11,15 @@ from tf_agents.trajectories.time_step import StepType
 from rl_service.envs.spaces import FlatSpace, Spaces
 from rl_service.episodes.steps import ends_episode
 from rl_service.errors import UsageError
-from rl_service.replay import trajectories
+from rl_service.replay import goals, trajectories
 from rl_service.replay.nested import NestedCodec
 from rl_service.replay.rows import Windows, as_bytes
-from rl_service.replay.store import View
+from rl_service.replay.view import GoalView, Relabelling
+
+_OBSERVATION = "observation."
 
 
-class RecordView(View):
+class RecordView(GoalView):
     """Rows hold values of the user's spec, and an item is a sequence of them."""
 
     def __init__(self, spec: Any, length: int) -> None:
@@ -32,6 +34,29 @@ class RecordView(View):
 
     def items(self, windows: Windows) -> np.ndarray:
         return trajectories.to_sequences(windows)
+
+    def observation_parts(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        record = self._codec.dtype
+        return {
+            name.removeprefix(_OBSERVATION): (record[name].shape, record[name].base)
+            for name in self._codec.leaves
+            if name.startswith("observation")
+        }
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        step, after = rows["records"].T
+        achieved, desired = (
+            after[_OBSERVATION + name].reshape(len(rows), -1)
+            for name in (goals.ACHIEVED, goals.DESIRED)
+        )
+        return achieved, desired, step["discount"]
+
+    def relabel(self, items: np.ndarray, change: Relabelling) -> None:
+        sequences = items.view(self._codec.dtype)
+        desired = sequences[_OBSERVATION + goals.DESIRED]
+        desired[:] = change.goals.reshape(len(items), 1, *desired.shape[2:])
+        for name, values in (("reward", change.rewards), ("discount", change.discounts)):
+            sequences[name][:, :-1][change.is_real] = values[change.is_real]
 
 
 class StepView(RecordView):
@@ -58,6 +83,9 @@ class StepView(RecordView):
             is_real = position < windows.lengths
             sequences[is_real, position] = self._records(windows.at(position))[is_real]
         return as_bytes(sequences.reshape(-1)).reshape(len(windows), -1)
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return goals.step_outcomes(self._spaces.observation, rows)
 
     def _records(self, rows: np.ndarray) -> np.ndarray:
         kind = np.where(rows["step"] == 0, StepType.FIRST, StepType.MID)

@@ -1,6 +1,7 @@
 """Replay in a Reverb server inside this process, which therefore cannot outlive it."""
 
 import contextlib
+import functools
 import math
 import os
 import queue
@@ -16,9 +17,10 @@ import tensorflow as tf
 
 from rl_service.errors import RunError, describe
 from rl_service.replay.loopback import bypass_proxy, confine_to_loopback
+from rl_service.replay.reverb_ledger import Ledger
 
 _HOST = "127.0.0.1"
-_TABLE = "replay"
+_UNIFORM, _PRIORITIZED = "replay", "prioritized"
 _MOST_UNCONFIRMED = 48  # Reverb logs warnings from 50
 _ITEMS_A_JOB = 2000
 _STALE_SHARE = 0.01
@@ -36,14 +38,13 @@ class ReverbBackend:
     """
 
     exact = False  # Reverb's sampler takes no seed
-    draws_ahead = True  # a batch lags the newest steps anyway, so an update need not wait for one
     overhead_bytes = 1800
     timeout_seconds = 30.0
 
     def __init__(self, item_spec: tf.TensorSpec, capacity: int) -> None:
         self._spec, self._capacity = item_spec, capacity
         self._size = self._added_since_sample = 0
-        self._ahead: tuple[int, queue.SimpleQueue] | None = None
+        self._ahead: tuple[tuple[str, int], queue.SimpleQueue] | None = None
         self._failure: Exception | None = None
         self._closed = False
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
@@ -63,29 +64,36 @@ class ReverbBackend:
 
     def add(self, items: np.ndarray) -> None:
         items = items[-self._capacity :]
-        for start in range(0, len(items), _ITEMS_A_JOB):
-            piece = items[start : start + _ITEMS_A_JOB]
-            done = self._submit(self._insert, piece)
-            self._size = min(self._size + len(piece), self._capacity)
-            self._added_since_sample += len(piece)
-            if self._jobs.qsize() > 100 or len(piece) > 100:
-                self._wait(done)
+        self._send(_UNIFORM, items, np.ones(len(items)))
 
     def sample(self, batch_size: int, seed: int) -> np.ndarray:
-        is_stale = self._added_since_sample > _STALE_SHARE * self._size
-        ahead, self._ahead = self._ahead, None  # taken first, in case Ctrl-C lands below
-        if ahead and ahead[0] == batch_size and not is_stale:
-            batch = self._wait(ahead[1])
-        else:
-            with _reverb_chatter_dropped():
-                batch = self._wait(self._submit(self._draw_afresh, batch_size))
-        self._added_since_sample = 0
-        self._ahead = batch_size, self._submit(self._draw)
-        return batch
+        return self._next_batch(_UNIFORM, self._spec, batch_size).data.numpy()
+
+    def add_with_priorities(
+        self, items: np.ndarray, keys: np.ndarray, priorities: np.ndarray
+    ) -> None:
+        self._ledger.add(items, keys, priorities)
+
+    def set_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        self._ledger.set_priorities(keys, priorities)
+
+    def sample_by_priority(
+        self, batch_size: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ledger = self._ledger
+        self._send(_PRIORITIZED, *ledger.take_items())
+        if changes := ledger.take_changes():
+            self._submit(self._client.mutate_priorities, _PRIORITIZED, changes)
+        info, lines = self._next_batch(
+            _PRIORITIZED, tf.TensorSpec([ledger.width], tf.uint8), batch_size
+        )
+        items, keys = ledger.read(lines.numpy(), info.key.numpy(), info.priority.numpy())
+        return items, keys, info.probability.numpy()
 
     def clear(self) -> None:
         self._wait(self._submit(self._reset))
         self._size, self._ahead = 0, None
+        vars(self).pop("_ledger", None)
 
     def close(self) -> None:
         if self._closed:
@@ -99,6 +107,32 @@ class ReverbBackend:
             stopper = threading.Thread(target=self.server.stop, daemon=True)
             stopper.start()
             stopper.join(self.timeout_seconds)
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._spec, self._capacity)
+
+    def _send(self, table: str, items: np.ndarray, priorities: np.ndarray) -> None:
+        for start in range(0, len(items), _ITEMS_A_JOB):
+            piece = slice(start, start + _ITEMS_A_JOB)
+            count = len(items[piece])
+            done = self._submit(self._insert, table, items[piece], priorities[piece].tolist())
+            self._size = min(self._size + count, self._capacity)
+            self._added_since_sample += count
+            if self._jobs.qsize() > 100 or count > 100:
+                self._wait(done)
+
+    def _next_batch(self, table: str, spec: tf.TensorSpec, size: int) -> reverb.ReplaySample:
+        is_stale = self._added_since_sample > _STALE_SHARE * self._size
+        ahead, self._ahead = self._ahead, None  # taken first, in case Ctrl-C lands below
+        if ahead and ahead[0] == (table, size) and not is_stale:
+            batch = self._wait(ahead[1])
+        else:
+            with _reverb_chatter_dropped():
+                batch = self._wait(self._submit(self._draw_afresh, table, spec, size))
+        self._added_since_sample = 0
+        self._ahead = (table, size), self._submit(self._draw)
+        return batch
 
     def _submit(self, job: Callable[..., Any], *arguments: Any) -> queue.SimpleQueue:
         self._raise_any_failure()
@@ -136,17 +170,24 @@ class ReverbBackend:
                 result.put(None)
 
     def _start(self) -> None:
-        table = reverb.Table(
-            _TABLE,
-            sampler=reverb.selectors.Uniform(),
-            remover=reverb.selectors.Fifo(),
-            max_size=self._capacity,
-            rate_limiter=reverb.rate_limiters.MinSize(1),
-        )
+        selectors = {
+            _UNIFORM: reverb.selectors.Uniform(),
+            _PRIORITIZED: reverb.selectors.Prioritized(priority_exponent=1.0),
+        }
+        tables = [
+            reverb.Table(
+                name,
+                sampler=selector,
+                remover=reverb.selectors.Fifo(),
+                max_size=self._capacity,
+                rate_limiter=reverb.rate_limiters.MinSize(1),
+            )
+            for name, selector in selectors.items()
+        ]
         # Reverb's own checkpoints are never used, but it insists on a folder to look in.
         with tempfile.TemporaryDirectory() as unused:
             checkpointer = reverb.checkpointers.DefaultCheckpointer(unused)
-            self.server = reverb.Server([table], checkpointer=checkpointer)
+            self.server = reverb.Server(tables, checkpointer=checkpointer)
         try:
             confine_to_loopback(self.port)
             self._connect()
@@ -164,31 +205,32 @@ class ReverbBackend:
         self._writer = self._client.trajectory_writer(num_keep_alive_refs=1, validate_items=False)
         self._batches: Any = None
 
-    def _insert(self, items: np.ndarray) -> None:
-        for item in items:
+    def _insert(self, table: str, items: np.ndarray, priorities: list[float]) -> None:
+        for item, priority in zip(items, priorities, strict=True):
             self._writer.append([item])
-            self._writer.create_item(_TABLE, 1.0, self._writer.history[0][-1])
+            self._writer.create_item(table, priority, self._writer.history[0][-1])
             self._writer.flush(block_until_num_items=_MOST_UNCONFIRMED)
 
-    def _draw_afresh(self, batch_size: int) -> np.ndarray:
+    def _draw_afresh(self, table: str, spec: tf.TensorSpec, size: int) -> reverb.ReplaySample:
         self._writer.flush()
         samples = reverb.TrajectoryDataset(
             f"{_HOST}:{self.port}",
-            _TABLE,
-            dtypes=self._spec.dtype,
-            shapes=self._spec.shape,
-            max_in_flight_samples_per_worker=batch_size,
+            table,
+            dtypes=spec.dtype,
+            shapes=spec.shape,
+            max_in_flight_samples_per_worker=size,
         )
-        self._batches = iter(samples.batch(batch_size))
+        self._batches = iter(samples.batch(size))
         return self._draw()
 
-    def _draw(self) -> np.ndarray:
-        return next(self._batches).data.numpy()
+    def _draw(self) -> reverb.ReplaySample:
+        return next(self._batches)
 
     def _reset(self) -> None:
         self._batches = None
         self._writer.flush()
-        self._client.reset(_TABLE)
+        for table in (_UNIFORM, _PRIORITIZED):
+            self._client.reset(table)
 
     def _disconnect(self) -> None:
         self._batches = None

@@ -1,72 +1,149 @@
-"""What an open manager holds: the log, and the table that a view of the log fills."""
+"""What an open manager holds: the log, the table that a view of the log fills, and its sampler."""
 
-import abc
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from rl_service.errors import RunError
+from rl_service.errors import RunError, UsageError
+from rl_service.plugins import load_callable
 from rl_service.progress import Progress
-from rl_service.replay.backend import open_backend
+from rl_service.replay.backend import PrioritizedBackend, open_backend
+from rl_service.replay.goals import GoalJudge
+from rl_service.replay.hindsight import HindsightSampler, TaggedView
 from rl_service.replay.log import ReplayLog
 from rl_service.replay.metadata import ReplayMetadata
+from rl_service.replay.prioritized import PrioritizedSampler
 from rl_service.replay.rows import Windows
-from rl_service.replay.samplers import Sample, Sampler, UniformSampler
+from rl_service.replay.samplers import (
+    AdaptiveSampler,
+    Sample,
+    UniformSampler,
+    build_sampler,
+    sampler_name,
+)
+from rl_service.replay.view import GoalView, View
+from rl_service.storage import files
+from rl_service.storage.state import State
+
+_PRIORITIES_VERSION = 1
 
 
-class View(abc.ABC):
-    """How rows become a table's items. The log holds only what happened; the rest is a view."""
+class Sampling(NamedTuple):
+    """A choice of sampler, checked."""
 
-    spec: Any  # of one step of a sample
-    description: dict[str, Any]  # of the rows, as the metadata stores it
-    row_dtype: np.dtype
-    item_spec: tf.TensorSpec
-    lookback = 0  # how many rows before its own an item may depend on
+    name: str
+    build: Any  # from a table and its capacity
+    view: View  # that fills the table
 
-    @abc.abstractmethod
-    def items(self, windows: Windows) -> np.ndarray:
-        """One for each window. Windows arrive once each, in the log's order."""
-
-    def clear(self) -> None:  # noqa: B027
-        """Forgets the windows so far."""
+    @classmethod
+    def of(cls, choice: str | type, view: GoalView, length: int, goal_env: Any) -> "Sampling":
+        name = sampler_name(choice)
+        if name == "hindsight":
+            judge = GoalJudge(goal_env)
+            if length < 2:
+                raise UsageError("The hindsight sampler needs a sequence_length of 2 or more.")
+            tagged = TaggedView(view, length - 1)
+            return cls(name, functools.partial(HindsightSampler, view=tagged, judge=judge), tagged)
+        own = {"uniform": UniformSampler, "prioritized": PrioritizedSampler}
+        kind = choice if isinstance(choice, type) else own.get(name) or load_callable(name)
+        return cls(name, kind, view)
 
 
 class ReplayStore:
     """Not thread-safe."""
 
     def __init__(
-        self, folder: Path, view: View, empty: ReplayMetadata, backend: str | type
+        self, folder: Path, sampling: Sampling, empty: ReplayMetadata, backend: str | type
     ) -> None:
+        self._sampler_name, kind, view = sampling
         with tf.init_scope():  # the first use of a manager may be inside a tf.function
             opened = open_backend(backend, view.item_spec, empty.capacity)
         self.view, self.table = view, opened.table
-        self.sampler: Sampler = UniformSampler(self.table)
+        try:
+            if getattr(kind, "needs_priorities", False):
+                _require_priorities(opened.name, self.table, sampling.name)
+            self.sampler = build_sampler(sampling.name, kind, self.table, empty.capacity)
+        except BaseException:
+            self.close()
+            raise
+        self.adaptive = self.sampler if isinstance(self.sampler, AdaptiveSampler) else None
         described = dataclasses.replace(empty, backend=opened.name)
         self.log = ReplayLog(folder, view.row_dtype, described, self._add, view.lookback)
         self.failure: RunError | None = None
+        self._next_key = 0  # an item's key is its row's place in the log, since the log began
+        self._saved_states: dict[str, State] = {}  # by sampler; those not in use are handed on
 
     @property
     def num_frames(self) -> int:
         return self.log.num_rows
 
+    @property
+    def first_key(self) -> int:
+        return self._next_key - self.log.num_items
+
     def sample(self, batch_size: int, seed: int) -> Sample:
         if not self.log.num_items:
             raise RunError("The replay buffer holds no whole window yet. Collect steps first.")
-        return self.sampler.sample(batch_size, seed)
+        sample = Sample(*self.sampler.sample(batch_size, seed))
+        if self.adaptive and sample.keys is None:
+            raise RunError(f"{self._sampler_name} has update_priorities, so a sample needs keys.")
+        return sample
+
+    def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
+        if not self.adaptive:
+            raise UsageError(
+                f"The sampler {self._sampler_name} has no priorities. Use sampler='prioritized'."
+            )
+        if (
+            keys.dtype.kind not in "iu"
+            or errors.dtype.kind not in "iuf"
+            or keys.size != errors.size
+        ):
+            raise UsageError(
+                f"update_priorities takes a batch's info.keys and one number for each, but got "
+                f"{keys.dtype} {keys.shape} and {errors.dtype} {errors.shape}."
+            )
+        if not (np.abs(errors) <= np.finfo(np.float32).max).all():
+            raise UsageError(
+                "update_priorities got an error that is not finite, and changed nothing."
+            )
+        self.adaptive.update_priorities(keys.ravel().astype(np.int64), errors.ravel())
 
     def restore(self, saved: ReplayMetadata) -> None:
         self.clear()
-        with Progress("Refilling replay", min(saved.live_rows, self.log.capacity)) as progress:
+        count = min(saved.live_rows, self.log.capacity)
+        self._next_key = saved.rows_logged - count
+        with Progress("Refilling replay", count) as progress:
             self.log.restore(saved, progress.advance, on_evicted=self.view.items)
+
+    def start_at(self, key: int) -> None:
+        """Makes that the first key of an empty store."""
+        self._next_key = self.log.rows_logged = key
+
+    def priorities(self) -> State | None:
+        """What samplers have been told, which the log cannot rebuild."""
+        own = {self._sampler_name: self.adaptive.state_dict()} if self.adaptive else {}
+        if not (states := self._saved_states | own) or not self.log.persists:
+            return None
+        return {"format_version": _PRIORITIES_VERSION, "samplers": states}
+
+    def load_priorities(self, state: State) -> None:
+        """After the rows."""
+        files.require_version(state.get("format_version"), _PRIORITIES_VERSION, "The priorities")
+        self._saved_states = dict(state["samplers"])
+        if self.adaptive and self._sampler_name in self._saved_states:
+            self.adaptive.load_state_dict(self._saved_states.pop(self._sampler_name))
 
     def raise_if_failed(self) -> None:
         if self.failure:
             raise self.failure
 
     def clear(self) -> None:
+        self._next_key, self._saved_states = 0, {}
         for part in (self.sampler, self.view, self.log):
             part.clear()
 
@@ -75,8 +152,18 @@ class ReplayStore:
 
     def _add(self, windows: Windows) -> None:
         """A failure waits for `raise_if_failed`: raised here, it would leave a step half logged."""
+        keys = np.arange(self._next_key, self._next_key + len(windows))
+        self._next_key += len(keys)
         if not self.failure:
             try:
-                self.sampler.add(self.view.items(windows))
+                self.sampler.add(self.view.items(windows), keys)
             except RunError as error:
                 self.failure = error
+
+
+def _require_priorities(backend: str, table: object, sampler: str) -> None:
+    if not isinstance(table, PrioritizedBackend):
+        raise UsageError(
+            f"The sampler {sampler} needs a backend with add_with_priorities, set_priorities and "
+            f"sample_by_priority, which {backend} lacks. Add them, or use tf_uniform or reverb."
+        )

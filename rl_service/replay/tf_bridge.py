@@ -12,12 +12,21 @@ import numpy as np
 import tensorflow as tf
 
 from rl_service.replay.nested import NestedCodec
+from rl_service.replay.samplers import Sample
 
 Observe = Callable[[Any], Any]
 
 
 class SampleInfo(NamedTuple):
     probabilities: tf.Tensor  # that of drawing each item of the batch
+
+
+class PriorityInfo(NamedTuple):
+    """In place of `SampleInfo`, from a sampler whose priorities can be updated."""
+
+    probabilities: tf.Tensor
+    keys: tf.Tensor
+    weights: tf.Tensor
 
 
 @dataclass(frozen=True)
@@ -55,23 +64,36 @@ def make_observer(codec: NestedCodec, add: Callable[[np.ndarray], None]) -> Obse
     return observe
 
 
+def call_with_arrays(function: Callable[..., None], *values: Any) -> None:
+    """Eagerly or inside a graph."""
+    if tf.executing_eagerly():
+        function(*map(np.asarray, values))
+    else:
+        tf.numpy_function(function, values, [])
+
+
 def make_dataset(
-    codec: NestedCodec, sample: Callable[[], tuple[np.ndarray, float]], outer_shape: list[int]
+    codec: NestedCodec, sample: Callable[[], Sample], outer_shape: list[int], has_keys: bool
 ) -> tf.data.Dataset:
-    """Endless `(batch, info)` pairs. `sample` gives records, and the chance of drawing each."""
+    """Endless `(batch, info)` pairs."""
     specs = codec.leaves.values()
+    info: Any = PriorityInfo if has_keys else SampleInfo
+    info_dtypes = {name: np.int64 if name == "keys" else np.float32 for name in info._fields}
 
     def sample_leaves() -> list[Any]:
         with _draws.one():
-            records, probability = sample()
-            return [*codec.unpack(records.reshape(outer_shape)), np.float32(probability)]
+            drawn = sample()
+            records = np.ascontiguousarray(drawn.items).view(codec.dtype).reshape(outer_shape)
+            about = [np.asarray(getattr(drawn, name), kind) for name, kind in info_dtypes.items()]
+            return [*codec.unpack(records), *about]
 
-    def draw(_: tf.Tensor) -> tuple[Any, SampleInfo]:
-        dtypes = [*(spec.dtype for spec in specs), tf.float32]
-        *leaves, probability = tf.numpy_function(sample_leaves, [], dtypes)
+    def draw(_: tf.Tensor) -> tuple[Any, Any]:
+        dtypes = [*(spec.dtype for spec in specs), *map(tf.as_dtype, info_dtypes.values())]
+        parts = tf.numpy_function(sample_leaves, [], dtypes)
+        leaves, about = parts[: len(specs)], parts[len(specs) :]
         for leaf, spec in zip(leaves, specs, strict=True):
             leaf.set_shape([*outer_shape, *spec.shape])
-        return codec.nest(leaves), SampleInfo(tf.fill(outer_shape[:1], probability))
+        return codec.nest(leaves), info(*(tf.ensure_shape(each, outer_shape[:1]) for each in about))
 
     # Left to itself tf.data draws ahead, and a batch would then depend on timing.
     options = tf.data.Options()

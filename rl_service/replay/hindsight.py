@@ -1,0 +1,139 @@
+"""Hindsight replay (Andrychowicz et al., 2017), with goals from later in the same episode."""
+
+import array
+import collections
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from rl_service.errors import UsageError
+from rl_service.replay.backend import ReplayBackend
+from rl_service.replay.goals import ACHIEVED, DESIRED, GoalJudge
+from rl_service.replay.rows import Windows, as_bytes, from_bytes
+from rl_service.replay.samplers import Sample
+from rl_service.replay.view import GoalView, Relabelling, View
+
+RELABELLED_SHARE = 0.8
+
+
+class TaggedView(View):
+    """Another view's items, each with where it came from and what its steps achieved."""
+
+    def __init__(self, inner: GoalView, window: int) -> None:
+        parts = inner.observation_parts()
+        if ACHIEVED not in parts or DESIRED not in parts or parts[ACHIEVED][0] != parts[DESIRED][0]:
+            found = ", ".join(f"{name} {shape}".strip() for name, (shape, _) in parts.items())
+            raise UsageError(
+                f"The hindsight sampler needs a Dict observation with {ACHIEVED} and {DESIRED}, "
+                f"two arrays of one shape, but this one has {found}. Use another sampler."
+            )
+        self.inner, self.goal_shape = inner, parts[ACHIEVED][0]
+        self.spec, self.description = inner.spec, inner.description
+        self.row_dtype, self.lookback = inner.row_dtype, inner.lookback
+        size, item = math.prod(self.goal_shape), inner.item_spec
+        self.dtype = np.dtype(
+            [
+                ("item", item.dtype.as_numpy_dtype, tuple(item.shape)),
+                ("episode", np.int64),
+                ("step", np.int64),
+                ("length", np.int64),
+                ("achieved", parts[ACHIEVED][1], (window, size)),
+                ("discounts", np.float64, (window,)),
+                ("desired", parts[DESIRED][1], (size,)),  # at the window's last step
+            ]
+        )
+        self.item_spec = tf.TensorSpec([self.dtype.itemsize], tf.uint8)
+
+    def items(self, windows: Windows) -> np.ndarray:
+        tagged, first = np.empty(len(windows), self.dtype), windows.at(0)
+        tagged["item"], tagged["length"] = self.inner.items(windows), windows.lengths
+        tagged["episode"], tagged["step"] = first["episode"], first["step"]
+        for position in range(windows.indices.shape[1]):
+            achieved, desired, discount = self.inner.outcomes(windows.at(position))
+            tagged["achieved"][:, position], tagged["discounts"][:, position] = achieved, discount
+        tagged["desired"] = desired
+        return as_bytes(tagged)
+
+    def clear(self) -> None:
+        self.inner.clear()
+
+
+class HindsightSampler:
+    """Gives most items of a uniform draw a goal that was achieved at their step or after it.
+
+    Such a goal is never older than the item, so a refill rebuilds all that a draw depends on.
+    """
+
+    def __init__(
+        self, table: ReplayBackend, capacity: int, view: TaggedView, judge: GoalJudge
+    ) -> None:
+        self._table, self._capacity, self._view, self._judge = table, capacity, view, judge
+        goal = view.dtype["desired"]
+        self._achieved = np.zeros((capacity, *goal.shape), goal.base)  # by key, modulo the capacity
+        # By episode, the least recent first: its newest step, and the keys that lead up to that.
+        self._episodes: collections.OrderedDict[int, tuple[int, array.array]] = (
+            collections.OrderedDict()
+        )
+
+    def add(self, items: np.ndarray, keys: np.ndarray) -> None:
+        self._table.add(items)
+        tagged, keys = (
+            from_bytes(items[-self._capacity :], self._view.dtype),
+            keys[-self._capacity :],
+        )
+        self._achieved[keys % self._capacity] = tagged["achieved"][:, 0]
+        columns = tagged["episode"].tolist(), tagged["step"].tolist(), keys.tolist()
+        for episode, step, key in zip(*columns, strict=True):
+            newest, trail = self._episodes.pop(episode, (None, None))
+            if trail is None or newest != step - 1:
+                trail = array.array("q")
+            elif len(trail) > 2 * self._capacity:  # an episode that never ends
+                del trail[: self._capacity]
+            trail.append(key)
+            self._episodes[episode] = step, trail
+        while next(iter(self._episodes.values()))[1][-1] <= keys[-1] - self._capacity:
+            self._episodes.popitem(last=False)
+
+    def sample(self, batch_size: int, seed: int) -> Sample:
+        drawn = np.ascontiguousarray(self._table.sample(batch_size, seed))
+        tagged = from_bytes(drawn, self._view.dtype)
+        chance, how_far = np.random.default_rng([seed, 1]).random((2, batch_size))
+        keys = self._later_keys(tagged, how_far)
+        items, chosen = tagged["item"].copy(), (chance < RELABELLED_SHARE) & (keys >= 0)
+        if chosen.any():
+            changed, goals = items[chosen], self._achieved[keys[chosen] % self._capacity]
+            self._view.inner.relabel(changed, self._judged(tagged[chosen], goals))
+            items[chosen] = changed
+        return Sample(items)
+
+    def clear(self) -> None:
+        self._episodes.clear()
+        self._table.clear()
+
+    def _later_keys(self, tagged: np.ndarray, how_far: np.ndarray) -> np.ndarray:
+        """-1 for an item that was evicted after Reverb drew it, or that lost steps follow."""
+        keys = []
+        columns = tagged["episode"].tolist(), tagged["step"].tolist(), how_far.tolist()
+        for episode, step, share in zip(*columns, strict=True):
+            newest, trail = self._episodes.get(episode, (step, ()))
+            choices = newest - step + 1
+            keys.append(trail[-1 - int(share * choices)] if 0 < choices <= len(trail) else -1)
+        return np.array(keys)
+
+    def _judged(self, tagged: np.ndarray, goals: np.ndarray) -> Relabelling:
+        discounts, last = tagged["discounts"].copy(), tagged["length"] - 1
+        is_real = np.arange(discounts.shape[1]) <= last[:, None]
+        pairs = self._shaped(tagged["achieved"][is_real], goals.repeat(last + 1, axis=0))
+        rewards, has_ended = np.zeros(is_real.shape), np.zeros(is_real.shape, bool)
+        rewards[is_real] = self._judge.compute_reward(*pairs)
+        has_ended[is_real] = self._judge.compute_terminated(*pairs)
+
+        # An end that came of reaching the real goal is no end for another. Any other end stays.
+        if len(ends := np.flatnonzero(discounts[np.arange(len(last)), last] == 0)):
+            real = self._shaped(tagged["achieved"][ends, last[ends]], tagged["desired"][ends])
+            discounts[ends, last[ends]] = self._judge.compute_terminated(*real)
+        return Relabelling(goals, rewards, np.where(has_ended, 0.0, discounts), is_real)
+
+    def _shaped(self, *goals: np.ndarray) -> list[np.ndarray]:
+        return [each.reshape(len(each), *self._view.goal_shape) for each in goals]
