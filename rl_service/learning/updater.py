@@ -29,8 +29,8 @@ class Updater:
         self.network = NumpyNetwork(
             network.spec, network.weights.numpy(), network.statistics.numpy()
         )
-        self._agent = agent
-        self.feed = Feed(replay, agent.config.batch_size, sum(view.widths), QUEUE_DEPTH)
+        self._agent, self._replay = agent, replay
+        self.feed = Feed(self._replay, agent.config.batch_size, sum(view.widths), QUEUE_DEPTH)
         self._metric_names: list[str] = []
         self._call = self._compile(view.widths)
 

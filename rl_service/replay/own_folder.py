@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
-import xxhash
 
 from rl_service.errors import DamageError, RunError, UsageError
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
@@ -54,10 +53,7 @@ class OwnFolder:
     def read_priorities(self, metadata: ReplayMetadata) -> state.State | None:
         if not (entry := metadata.owner.get("priorities")):
             return None
-        path = self._priorities_path(entry["checksum"])
-        data = path.read_bytes() if path.exists() else b""
-        if xxhash.xxh3_128_hexdigest(data) != entry["checksum"]:
-            raise DamageError(f"{path} is missing or damaged. Restore it from a copy.")
+        data = files.read_verified(self._priorities_path(entry["checksum"]), entry["checksum"])
         return state.join(entry["state"], safetensors.numpy.load(data))
 
     def commit(
@@ -91,7 +87,7 @@ class OwnFolder:
     def _write_priorities(self, priorities: state.State) -> tuple[Path, dict[str, Any]]:
         tree, arrays = state.split(priorities)
         data = safetensors.numpy.save(arrays)
-        checksum = xxhash.xxh3_128_hexdigest(data)
+        checksum = files.checksum(data)
         files.write_atomically(self._priorities_path(checksum), data)
         return self._priorities_path(checksum), {"checksum": checksum, "state": tree}
 
