@@ -1,6 +1,7 @@
 """Exports and `load_policy`, on nested, partly discrete, float64 and normalised observations."""
 
 import json
+import resource
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import verdict_kit as kit
 from rl_service import load_policy
 from rl_service.cli.main import run_command
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import UsageError
+from rl_service.errors import RunError, UsageError
 from rl_service.networks.spec import NetworkSpec
 from rl_service.policies.actor import Actor
 from rl_service.policies.export import export_policy
@@ -171,3 +172,31 @@ def test_a_refused_export_changes_nothing(run, tmp_path, output, flag):
     (tmp_path / "taken.onnx").write_text("mine")
     assert export(run, tmp_path / output, flag) == 2
     assert kit.contents(tmp_path) == {"taken.onnx": b"mine"}
+
+
+def small_policy(observations):
+    weights = NetworkSpec((1, 4, 1)).initial_weights(seed=0)
+    state = {"sizes": (1, 4, 1), "weights": weights, "normalizer": None}
+    return TrainedPolicy(
+        None, 0, Actor.from_state(Spaces(observations, spaces.Box(-1, 1)), state), None, 0
+    )
+
+
+def test_a_type_that_tflite_lacks_is_refused_by_its_key(tmp_path):
+    policy = small_policy(spaces.Dict(ticks=spaces.Box(0, 9, (1,), np.uint64)))
+    with pytest.raises(UsageError, match="'ticks' is uint64"):
+        export_policy(policy, tmp_path / "model.tflite")
+
+
+@pytest.mark.parametrize("name", ["model", "model.onnx"])
+def test_an_export_that_finds_no_room_names_its_path_and_leaves_nothing(tmp_path, name):
+    pytest.importorskip("tf2onnx")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    try:
+        with pytest.raises(RunError) as failure:
+            export_policy(small_policy(spaces.Box(-1, 1)), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert str(failure.value) == f"Could not write {tmp_path / name}: File too large."
+    assert not list(tmp_path.iterdir())

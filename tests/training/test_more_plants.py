@@ -6,13 +6,17 @@ import zipfile
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium.spaces import Box
 
-from rl_service import ExperimentEvaluator, load_policy
+from rl_service import ExperimentEvaluator, TrainConfig, load_policy
 from rl_service.cli.main import run_command
 from rl_service.config.agents import AGENTS
+from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError, UsageError
+from rl_service.networks.encoding import Encoding
 from rl_service.policies.ports import FILE_NAME
 from rl_service.training.exports import PolicyExports
+from rl_service.training.planning import check_fit
 from support import puzzles
 from support.training_runs import REVERB, metrics, newest, outcome, resume, train, train_and_stop
 
@@ -178,3 +182,30 @@ def test_an_agent_is_one_file_and_one_line(tmp_path, run_dir, monkeypatch):
     with ExperimentEvaluator(run_dir) as evaluator:
         assert evaluator.evaluate(2, seed=0).returns == metrics(run_dir, "eval")[-1]["returns"]
     assert_exports_act_as_the_policy(run_dir, puzzles.Snapshotting(), ["model"])
+
+
+def test_network_options_reach_the_networks_and_their_optimisers(run_dir):
+    options = {"critic_hidden_sizes": [3, 4], "activation": "tanh", "actor_learning_rate": 0}
+    train(run_dir, keep_checkpoints=9, **options)
+    first, last = (load_policy(run_dir, step).actor.network for step in (0, 30))
+    assert last.spec.activation == "tanh" and (first.weights == last.weights).all()
+    critic = newest(run_dir).parts["critic"]
+    assert len(critic["weights_0"]) == (3 + 1) * 3 + (3 + 1) * 4 + (4 + 1)
+    assert (critic["weights_0"] != critic["target_0"]).any()
+
+
+def test_an_image_is_flattened_with_a_warning(said):
+    spaces = Spaces(Box(0, 255, (48, 48, 3), np.uint8), Box(-1, 1))
+    check_fit(TrainConfig(replay_capacity=100_000), Encoding(spaces))
+    assert "looks like an image" in said.text and "5.5 GB" in said.text
+
+
+@pytest.mark.parametrize("backend", [REVERB])
+def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
+    train(tmp_path / "source", agent="frugal", replay_backend=backend)
+    train(run_dir, agent="frugal", init_from=tmp_path / "source", train_steps=0)
+    ours, theirs = newest(run_dir).parts, newest(tmp_path / "source").parts
+    np.testing.assert_array_equal(ours["actor"]["statistics"], theirs["actor"]["statistics"])
+    assert ours["return_scale"]["moments"] == theirs["return_scale"]["moments"]
+    with pytest.raises(UsageError, match=r"\(frugal, .*does not fit this run \(sac"):
+        train(tmp_path / "other", agent="sac", init_from=tmp_path / "source")
