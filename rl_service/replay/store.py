@@ -88,7 +88,9 @@ class ReplayStore:
     def sample(self, batch_size: int, seed: int) -> Sample:
         if not self.log.num_items:
             raise RunError("The replay buffer holds no whole window yet. Collect steps first.")
-        sample = Sample(*self.sampler.sample(batch_size, seed))
+        sample = self.sampler.sample(batch_size, seed)
+        if not isinstance(sample, Sample) or len(sample.items) != batch_size:
+            raise RunError(f"{self._sampler_name} must give a Sample of {batch_size} items.")
         if self.adaptive and sample.keys is None:
             raise RunError(f"{self._sampler_name} has update_priorities, so a sample needs keys.")
         return sample

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from replay_kit import BUILT_IN, needs_reverb
+from replay_kit import BUILT_IN, episode, feed, needs_reverb, sampled_windows, windows_of
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/own_loop.py"
@@ -19,14 +19,18 @@ def python_blocks():
     return re.findall(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.S)
 
 
-def test_the_page_shows_the_example_as_it_is():
-    assert python_blocks()[0] == EXAMPLE.read_text()
-
-
-def test_the_other_code_on_the_page_runs(tmp_path, monkeypatch, capsys):
+def test_the_code_on_the_page_runs(tmp_path, monkeypatch, capsys, make_manager):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(python_blocks()[1:]), {"__name__": "page"})
-    assert capsys.readouterr().out == "(64, 3)\n32\n"
+    page = {"__name__": "page"}
+    exec("\n".join(python_blocks()), page)
+    assert capsys.readouterr().out == "(64, 3) (64,)\n"
+    for options in (
+        {"backend": page["InArray"]},
+        {"backend": "auto", "sampler": page["RecentFirst"]},
+    ):
+        manager = make_manager(**options)
+        feed(manager.create_replay_buffer()[1], episode(0, 3))
+        assert sampled_windows(manager) == set(windows_of(0, 3))
 
 
 @pytest.fixture

@@ -10,8 +10,10 @@ import pytest
 from goal_kit import Slider
 
 from rl_service import load_policy
-from rl_service.errors import UsageError
+from rl_service.errors import RunError, UsageError
 from rl_service.replay.prioritized import PrioritizedSampler
+from rl_service.storage.checkpoints import read_checkpoint
+from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
 from support.training_runs import REVERB, metrics, newest, outcome, rows, train, train_and_stop
 
@@ -100,6 +102,25 @@ def test_priorities_outlast_other_samplers_capacities_and_backends(tmp_path, bac
     kept = before["values"][after["first_key"] :]
     assert len(kept) > 20
     np.testing.assert_array_equal(after["values"][: len(kept)], kept)
+
+
+def test_a_divergence_goes_back_to_the_priorities_of_its_checkpoint(tmp_path):
+    options = {"replay_sampler": "prioritized", "learning_rate": "step:0.001:1e30:22"}
+    with pytest.raises(RunError, match="weights of train step 20"):
+        train(tmp_path, **options)
+    before = read_checkpoint(RunFolder(tmp_path).checkpoints.paths()[-2]).parts["priorities"]
+    kept, after = before["samplers"]["prioritized"]["values"], priorities(tmp_path)["values"]
+    assert len(after) > len(kept)
+    np.testing.assert_array_equal(after[: len(kept)], kept)
+
+
+@slow
+@pytest.mark.parametrize("sampler", ["prioritized", "hindsight"])
+@pytest.mark.parametrize("backend", ["tf_uniform", REVERB])
+def test_frugal_trains_with_several_workers(tmp_path, sampler, backend):
+    options = AWKWARD | {"agent": "frugal", "num_envs": 2, "train_steps": 30}
+    train(tmp_path, replay_sampler=sampler, replay_backend=backend, **options)
+    assert outcome(tmp_path)["train_step"] == 30
 
 
 class Weightless(PrioritizedSampler):
