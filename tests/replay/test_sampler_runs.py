@@ -12,8 +12,6 @@ from goal_kit import Slider
 from rl_service import load_policy
 from rl_service.errors import RunError, UsageError
 from rl_service.replay.prioritized import PrioritizedSampler
-from rl_service.storage.checkpoints import read_checkpoint
-from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
 from support.training_runs import REVERB, metrics, newest, outcome, rows, train, train_and_stop
 
@@ -106,10 +104,11 @@ def test_priorities_outlast_other_samplers_capacities_and_backends(tmp_path, bac
 
 def test_a_divergence_goes_back_to_the_priorities_of_its_checkpoint(tmp_path):
     options = {"replay_sampler": "prioritized", "learning_rate": "step:0.001:1e30:22"}
+    train(tmp_path, train_steps=20, **options)
+    kept = priorities(tmp_path)["values"]
     with pytest.raises(RunError, match="weights of train step 20"):
         train(tmp_path, **options)
-    before = read_checkpoint(RunFolder(tmp_path).checkpoints.paths()[-2]).parts["priorities"]
-    kept, after = before["samplers"]["prioritized"]["values"], priorities(tmp_path)["values"]
+    after = priorities(tmp_path)["values"]
     assert len(after) > len(kept)
     np.testing.assert_array_equal(after[: len(kept)], kept)
 
