@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rl_service.policies.loading import load_policy
     from rl_service.replay.backend import ReplayBackend
     from rl_service.replay.manager import ReplayBufferManager
+    from rl_service.replay.samplers import Sample, Sampler
     from rl_service.training.run import train
 
 __version__ = "0.1.0"
@@ -28,6 +29,8 @@ __all__ = [
     "Observer",
     "ReplayBackend",
     "ReplayBufferManager",
+    "Sample",
+    "Sampler",
     "TrainConfig",
     "load_policy",
     "train",
@@ -39,6 +42,8 @@ _HOMES = {
     "Observer": "collection.observers",
     "ReplayBackend": "replay.backend",
     "ReplayBufferManager": "replay.manager",
+    "Sample": "replay.samplers",
+    "Sampler": "replay.samplers",
     "TrainConfig": "config.train",
     "load_policy": "policies.loading",
     "train": "training.run",

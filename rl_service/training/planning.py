@@ -15,6 +15,7 @@ from rl_service.config.train import TrainConfig, check_budget, check_consistent,
 from rl_service.errors import UsageError
 from rl_service.machine import memory_limit
 from rl_service.networks.encoding import Encoding
+from rl_service.replay.samplers import sampler_name
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.files import format_size
 from rl_service.training import threads
@@ -48,6 +49,7 @@ def resolve(config: TrainConfig, folder: Path, last: Checkpoint | None) -> Train
     if last:
         config = _merged(config, folder, last)
     check_consistent(config)
+    sampler_name(config.replay_sampler)
     chosen: dict[str, Any] = {"intra_op_threads": threads.choose_intra_op_threads(config)}
     if config.overlap == "auto":
         chosen["overlap"] = "on" if config.collect_steps_per_iteration == 1 else "off"
