@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from rl_service.config.train import check_backend_name
-from rl_service.errors import USER_CODE_ERRORS, RunError, UsageError, describe
+from rl_service.errors import RunError, UsageError, describe
 from rl_service.machine import memory_limit
 from rl_service.plugins import load_callable
 from rl_service.replay.loopback import require_loopback_binding
+from rl_service.replay.plug_in import plug_in
 from rl_service.storage.files import format_size
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _EXACT = "a resume restores every step, and draws the same samples"
 _STATISTICAL = "a resume restores every step, then draws other samples"
+_CONTRACT = "A backend is built as Class(item_spec, capacity) and has add, sample, clear, close."
 _INSTALL_REVERB = (
     "With Python 3.11 on Linux x86-64, install it with pip install '.[reverb]'; "
     "elsewhere use --replay_backend=tf_uniform."
@@ -99,7 +101,7 @@ def open_backend(choice: str | type, item_spec: "tf.TensorSpec", capacity: int) 
         table = _tf_uniform(item_spec, capacity)
     else:
         kind = load_callable(choice) if isinstance(choice, str) else choice
-        table = _plug_in(name, kind, item_spec, capacity)
+        table = plug_in(name, lambda: kind(item_spec, capacity), ReplayBackend, _CONTRACT)
     guarantee = _EXACT if getattr(table, "exact", False) else _STATISTICAL
     log.info("Replay backend: %s (%s); %s.", name, reason, guarantee)
     return OpenBackend(name, table)
@@ -149,14 +151,3 @@ def _require_memory(kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> Non
             f"of memory, and this process may use {format_size(memory)}. Lower the capacity "
             f"(--replay_capacity) to well under {memory // item_bytes:,}."
         )
-
-
-def _plug_in(name: str, kind: Any, item_spec: "tf.TensorSpec", capacity: int) -> ReplayBackend:
-    contract = "A backend is built as Class(item_spec, capacity) and has add, sample, clear, close."
-    try:
-        table = kind(item_spec, capacity)
-    except USER_CODE_ERRORS as error:
-        raise UsageError(f"Could not build {name}: {describe(error)}. {contract}") from error
-    if not isinstance(table, ReplayBackend):
-        raise UsageError(f"{name} is not a ReplayBackend. {contract}")
-    return table

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from rl_service.config.text import suggest
-from rl_service.errors import USER_CODE_ERRORS, UsageError, describe
+from rl_service.errors import UsageError
 from rl_service.replay.backend import ReplayBackend
+from rl_service.replay.plug_in import plug_in
 from rl_service.storage.state import State
 
 _BUILT_IN = ("uniform", "prioritized", "hindsight")
@@ -88,12 +89,7 @@ def sampler_name(choice: str | type) -> str:
 
 def build_sampler(name: str, kind: Any, table: ReplayBackend, capacity: int) -> Sampler:
     contract = "A sampler is built as Class(table, capacity) and has add, sample, clear."
-    try:
-        sampler = kind(table, capacity)
-    except USER_CODE_ERRORS as error:
-        raise UsageError(f"Could not build {name}: {describe(error)}. {contract}") from error
-    if not isinstance(sampler, Sampler):
-        raise UsageError(f"{name} is not a Sampler. {contract}")
+    sampler = plug_in(name, lambda: kind(table, capacity), Sampler, contract)
     if hasattr(sampler, "update_priorities") and not isinstance(sampler, AdaptiveSampler):
         raise UsageError(
             f"{name} has update_priorities, so it needs state_dict and load_state_dict too, or a "
