@@ -1,4 +1,4 @@
-"""Off-policy continuous control on TF-Agents that survives any interruption.
+"""Off-policy control on TF-Agents, for slow simulators, that survives any interruption.
 
 The names exported here are the public API; everything else may change. They load on first use, so
 importing the package does not import TensorFlow.

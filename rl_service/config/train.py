@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.config.agents import AGENTS
-from rl_service.config.given import RemembersGiven, given_values
+from rl_service.config.given import RemembersGiven, given_values, set_last
 from rl_service.config.options import OnResume, fields_of, option, plain, rules_of
 from rl_service.config.schedule import Schedule
 from rl_service.config.simulator import SimulatorOptions, check_simulator
@@ -20,6 +20,12 @@ from rl_service.errors import UsageError
 INIT_PARTS = ("actor", "critic", "optimizers", "normalizer", "rnd", "replay")
 BUDGETS = ("env_steps", "train_steps")
 MOST_LAYERS = 64
+# These decide neither what a run learns nor how it is scored.
+INCIDENTAL = (
+    *("env_python", "worker_type", "ray_address", "env_timeout", "inter_op_threads"),
+    *("log_interval", "export_interval", "checkpoint_interval", "checkpoint_seconds"),
+    *("keep_checkpoints", "record_episodes", "journal"),
+)
 
 _FIXED, _GUARDED, _ONCE = OnResume.FIXED, OnResume.GUARDED, OnResume.ONCE
 _run = functools.partial(option, group="The run")
@@ -231,10 +237,14 @@ def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]
     return {k: v for k, v in base.items() if not (has_budget and k in BUDGETS)} | dict(given)
 
 
-def check_budget(config: TrainConfig) -> None:
-    """For the options as they were given, before any stored ones are merged in."""
-    if config.env_steps and "train_steps" in given_values(config):
+def with_one_budget(config: TrainConfig) -> TrainConfig:
+    """For the options as given. The budget that `dataclasses.replace` set last wins."""
+    given = given_values(config)
+    if not (config.env_steps and "train_steps" in given):
+        return config
+    if not (older := set(BUDGETS) - set_last(config, BUDGETS)):
         raise UsageError("env_steps and train_steps are two ways to give the budget. Choose one.")
+    return TrainConfig(**{name: value for name, value in given.items() if name not in older})
 
 
 def stored_values(config: Any) -> dict[str, Any]:

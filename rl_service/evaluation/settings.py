@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rl_service.config.options import fields_of
-from rl_service.config.train import TrainConfig, stored_values
+from rl_service.config.train import INCIDENTAL, TrainConfig, stored_values
 from rl_service.errors import UsageError
 
 Settings = dict[str, Any]  # nested keys are joined by dots
 Item = TypeVar("Item")
 
-# Besides the seed, those that a run chooses by the machine that it finds itself on.
-_INCIDENTAL = ("seed", "intra_op_threads", "inter_op_threads")
+# A run chooses its intra-op threads by the machine that it finds itself on.
+_INCIDENTAL = ("seed", "intra_op_threads", *INCIDENTAL)
 _MOST_NAMED = 4
 
 
@@ -33,7 +33,8 @@ def settings_of(config: Mapping[str, Any]) -> Settings:
     known = {name: value for name, value in config.items() if name in fields_of(TrainConfig)}
     with contextlib.suppress(UsageError):  # a later release's value, unknown to this one
         config = {**config, **stored_values(TrainConfig(**known))}
-    return dict(_flatten({name: v for name, v in config.items() if name not in _INCIDENTAL}))
+    hidden = (*_INCIDENTAL, *["train_steps"] * bool(config.get("env_steps")))  # one budget
+    return dict(_flatten({name: v for name, v in config.items() if name not in hidden}))
 
 
 def grouped(items: Sequence[Item], keys: list[Any]) -> list[list[Item]]:

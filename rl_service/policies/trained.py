@@ -69,16 +69,19 @@ class TrainedPolicy:
         return digest(self.actor.arrays())
 
     def bind(self, spaces: Spaces) -> Policy:
-        """The bounds of continuous observations may differ, as they do not enter the network."""
-        ours = self.actor.spaces
-        same_inputs = _inputs(ours.observation) == _inputs(spaces.observation)
-        for name, trained, offered in ours.differences(spaces):
-            if name == "action space" or not same_inputs:
-                raise UsageError(
-                    f"{self.path} was trained on the {name} {trained}, but the environment has "
-                    f"{offered}. Check --env and --env_kwargs."
-                )
+        require_fit(self.actor.spaces, spaces, str(self.path), "--env and --env_kwargs")
         return self.actor
+
+
+def require_fit(ours: Spaces, theirs: Spaces, policy: str, flags: str) -> None:
+    """The bounds of continuous observations may differ, as they do not enter the network."""
+    same_inputs = _inputs(ours.observation) == _inputs(theirs.observation)
+    for name, trained, offered in ours.differences(theirs):
+        if name == "action space" or not same_inputs:
+            raise UsageError(
+                f"{policy} was trained on the {name} {trained}, but the environment has "
+                f"{offered}. Check {flags}."
+            )
 
 
 def read_trained_policy(path: str | os.PathLike[str], choice: Choice) -> TrainedPolicy:

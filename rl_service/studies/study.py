@@ -1,18 +1,30 @@
 """A study's folder: what is searched, what all trials share, and how each has fared."""
 
+import contextlib
 import dataclasses
+import functools
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.worker import Placement
+from rl_service.config.agents import AGENTS
 from rl_service.config.options import plain
-from rl_service.config.train import TrainConfig, check_consistent
+from rl_service.config.train import INCIDENTAL, TrainConfig, check_consistent, with_one_budget
+from rl_service.envs.factory import EnvSpec
+from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
+from rl_service.networks.encoding import Encoding
+from rl_service.plugins import load_callable
 from rl_service.storage import files
 from rl_service.studies import space as spaces
 from rl_service.studies.space import Dimension, Space
 from rl_service.studies.trials import COMPLETE, Run, Trial
+from rl_service.training.planning import with_agent_defaults
+from rl_service.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +33,7 @@ RECORD, BEST, TRIALS = "study.json", "best.yaml", "trials"
 DEFAULT_TRIALS, MOST_TRIALS, MOST_SEEDS = 20, 1_000, 100
 EVALUATIONS = 9  # a trial, so that the first falls just past the pruner's first rung
 
-# These decide neither what a trial learns nor how it is scored.
-_MAY_CHANGE = {
-    *("env_python", "worker_type", "ray_address", "env_timeout", "max_env_faults"),
-    *("log_interval", "export_interval", "checkpoint_interval", "checkpoint_seconds"),
-    *("keep_checkpoints", "inter_op_threads"),
-}
+_MAY_CHANGE = {*INCIDENTAL, "max_env_faults"}
 
 
 @dataclasses.dataclass
@@ -47,14 +54,13 @@ class Study:
         space = space or spaces.default_space(config.agent, given)
         shared = {name: value for name, value in given.items() if name not in space}
         goal = min(spaces.combinations(space) or DEFAULT_TRIALS, DEFAULT_TRIALS)
-        budget = _rough_train_steps(shared)
-        if not 0 < shared.get("eval_interval", 1) <= budget and not shared.get("env_steps"):
+        if shared.get("eval_interval") == 0:
+            raise UsageError("Trials are scored by their evaluations. Leave out --eval_interval.")
+        if shared.get("eval_interval", 1) > (budget := _train_steps(shared)):
             raise UsageError(
                 f"Trials are scored by their evaluations, and {budget:,} train steps would have "
                 "none. Leave out --eval_interval, or raise the budget."
             )
-        if shared.get("eval_interval") == 0:
-            raise UsageError("Trials are scored by their evaluations. Leave out --eval_interval.")
         return cls(folder, shared, space, seeds or 1, goal)
 
     @classmethod
@@ -91,7 +97,9 @@ class Study:
         def options(train_steps: int) -> dict[str, Any]:
             return {key: each.value(draws[key], train_steps) for key, each in self.space.items()}
 
-        budget = _rough_train_steps(spaces.laid_over(self.shared, options(1)))
+        budget = 1
+        with contextlib.suppress(UsageError):  # `config_of` raises it again, as the trial's failure
+            budget = _train_steps(spaces.laid_over(self.shared, options(1)))
         runs = [Run(self.seed + index) for index in range(self.seeds)]
         self.trials.append(Trial(len(self.trials), draws, options(max(budget, 1)), runs))
         return self.trials[-1]
@@ -99,7 +107,7 @@ class Study:
     def config_of(self, trial: Trial) -> dict[str, Any]:
         """A whole `--config`. Raises if its options do not go together."""
         config = spaces.laid_over(self.shared, trial.options)
-        config.setdefault("eval_interval", max(_rough_train_steps(config) // EVALUATIONS, 1))
+        config.setdefault("eval_interval", max(_train_steps(config) // EVALUATIONS, 1))
         check_consistent(TrainConfig(**config))
         return config
 
@@ -133,16 +141,22 @@ class Study:
         return sum(full) + broken + len(pruned) * sum(full) // max(len(full), 1)
 
 
-def _rough_train_steps(options: Mapping[str, Any]) -> int:
-    """Enough to space evaluations and schedules. An agent's own defaults take a simulator to know,
-    so frugal's are estimated.
-    """
-    config = TrainConfig(**options)
+def _train_steps(options: Mapping[str, Any]) -> int:
+    """Of a run with those options, to space its evaluations and schedules."""
+    config = with_one_budget(TrainConfig(**options))
     if not config.env_steps:
         return config.train_steps
-    steps = max(config.collect_steps_per_iteration, 1) * config.num_envs  # an iteration
-    warmup, updates = config.warmup_steps, config.updates_per_iteration
-    if config.agent == "frugal":
-        warmup = options.get("warmup_steps", max(config.env_steps // 10, 200))
-        updates = options.get("updates_per_iteration", 2 * steps)
-    return (config.env_steps - warmup) // steps * updates
+    check_consistent(config)
+    place = json.dumps([EnvSpec.of(vars(config)).options(), vars(Placement.of(config))])
+    simulator, episode_steps = _look_at_simulator(place)
+    agent, starter = load_callable(AGENTS[config.agent]), WarmStart(config).num_frames
+    encoding = Encoding(simulator, config.history)
+    return with_agent_defaults(config, agent, encoding, episode_steps, starter).train_steps
+
+
+@functools.cache
+def _look_at_simulator(place: str) -> tuple[Spaces, int | None]:
+    spec, placement = json.loads(place)
+    one = Placement(**placement | {"num_envs": 1})
+    with contextlib.closing(EnvGroup(EnvSpec.of(spec), one)) as envs:
+        return envs.spaces, envs.traits.max_episode_steps

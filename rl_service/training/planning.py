@@ -1,5 +1,6 @@
 """From the options as given to those that a run trains with, and what it refuses on the way."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -7,14 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.worker import Placement
 from rl_service.config.agents import Task
 from rl_service.config.given import given_values
 from rl_service.config.options import convert, fields_of
 from rl_service.config.resume import merge_with_stored
-from rl_service.config.train import TrainConfig, check_budget, check_consistent, stored_values
+from rl_service.config.train import TrainConfig, check_consistent, stored_values, with_one_budget
+from rl_service.envs.factory import EnvSpec
+from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.machine import memory_limit
 from rl_service.networks.encoding import Encoding
+from rl_service.policies.trained import require_fit
 from rl_service.replay.samplers import sampler_name
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.files import format_size
@@ -24,7 +30,13 @@ log = logging.getLogger(__name__)
 
 # For runs that were stored before an option existed, where its default would change their rule.
 _BEFORE_IT_EXISTED = {"overlap": "off"}
-_PACE = ("env_steps", "num_envs", "collect_steps_per_iteration", "updates_per_iteration")
+_PACE = (
+    "env_steps",
+    "warmup_steps",
+    "num_envs",
+    "collect_steps_per_iteration",
+    "updates_per_iteration",
+)
 _IMAGE_SIDE = 16
 
 
@@ -40,12 +52,15 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Standing":
         clock = checkpoint.summary["env_steps"], checkpoint.train_step
-        return cls(*clock, **checkpoint.parts.get("loop", {}))
+        loop = checkpoint.parts.get("loop", {})
+        place = {name: loop[name] for name in cls._fields if name in loop}
+        is_saved = checkpoint.parts["config"]["save_replay"]  # or the warm-up is to come again
+        return cls(*clock, **place | ({} if is_saved else {"warmup_done": 0}))
 
 
 def resolve(config: TrainConfig, folder: Path, last: Checkpoint | None) -> TrainConfig:
     """The options that were given, over those that the run has stored. Needs no TensorFlow."""
-    check_budget(config)
+    config = with_one_budget(config)
     if last:
         config = _merged(config, folder, last)
     check_consistent(config)
@@ -121,6 +136,19 @@ def check_fit(config: TrainConfig, encoding: Encoding) -> None:
             )
 
 
+def check_held_out(config: TrainConfig, spaces: Spaces) -> None:
+    """Makes the evaluation's simulator once if it differs, so that a mistake shows at once."""
+    if not (config.eval_env_kwargs and config.eval_interval):
+        return
+    spec = EnvSpec.of(vars(config) | {"env_kwargs": config.env_kwargs | config.eval_env_kwargs})
+    try:
+        one = dataclasses.replace(Placement.of(config), num_envs=1)
+        with contextlib.closing(EnvGroup(spec, one)) as envs:
+            require_fit(spaces, envs.spaces, "The policy", "--eval_env_kwargs")
+    except UsageError as error:
+        raise UsageError(str(error).replace("--env_kwargs", "--eval_env_kwargs")) from None
+
+
 def _merged(config: TrainConfig, folder: Path, last: Checkpoint) -> TrainConfig:
     stored, given = _BEFORE_IT_EXISTED | last.parts.get("config", {}), given_values(config)
     if "agent" not in stored:
@@ -134,9 +162,10 @@ def _merged(config: TrainConfig, folder: Path, last: Checkpoint) -> TrainConfig:
     if "train_steps" in given:  # perhaps an older command, repeated after the run was extended
         given |= {"train_steps": max(config.train_steps, last.train_step), "env_steps": None}
     config = merge_with_stored(TrainConfig, stored, given)
-    if any(getattr(config, name) != stored.get(name) for name in (*_PACE, "warmup_steps")):
-        config = _with_train_steps(config, Standing.of(last))
-    return config
+    planned = _with_train_steps(config, Standing.of(last))
+    is_new_pace = any(getattr(config, name) != stored.get(name) for name in _PACE)
+    # Otherwise it can only fall, as when a divergence took train steps back but no simulator step.
+    return planned if is_new_pace or planned.train_steps < config.train_steps else config
 
 
 def _with_train_steps(config: TrainConfig, now: Standing) -> TrainConfig:

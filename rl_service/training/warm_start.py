@@ -125,11 +125,11 @@ def _require_fit(name: str, source: Checkpoint, fresh: State, config: TrainConfi
         differing = [k for k in _SHAPING if getattr(before, k) != getattr(config, k)]
 
         def described(agent: str, options: TrainConfig) -> str:
-            settings = (f"{k} {plain(getattr(options, k))}" for k in differing or ["hidden_sizes"])
+            settings = (f"{k} {plain(getattr(options, k))}" for k in differing)
             return ", ".join([agent, *settings])
 
         raise UsageError(
             f"The {name} of {config.init_from} ({described(stored['agent'], before)}) does not fit "
-            f"this run ({described(config.agent, config)}). Match them, or leave it out of "
-            "--init_parts."
+            f"this run ({described(config.agent, config)}). Match the agent and those options, "
+            "or leave it out of --init_parts."
         )

@@ -207,5 +207,5 @@ def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
     ours, theirs = newest(run_dir).parts, newest(tmp_path / "source").parts
     np.testing.assert_array_equal(ours["actor"]["statistics"], theirs["actor"]["statistics"])
     assert ours["return_scale"]["moments"] == theirs["return_scale"]["moments"]
-    with pytest.raises(UsageError, match=r"\(frugal, .*does not fit this run \(sac"):
+    with pytest.raises(UsageError, match=r"\(frugal.*does not fit this run \(sac"):
         train(tmp_path / "other", agent="sac", init_from=tmp_path / "source")
