@@ -6,14 +6,17 @@ from typing import Protocol
 
 import numpy as np
 
-from rl_service.collection.env_group import EnvGroup
+from rl_service.collection.env_group import EnvGroup, StepResult
 from rl_service.collection.faults import FaultPolicy
 from rl_service.collection.habits import HabitWatch
+from rl_service.collection.journaled import JournaledEnvs
 from rl_service.collection.observers import Audience
 from rl_service.collection.running_episode import RunningEpisode
 from rl_service.envs.host import EnvFault, Outcome
 from rl_service.policies.base import Moment, Policy
 from rl_service.seeds import episode_seed
+from rl_service.storage.journal import Journal
+from rl_service.storage.journal_format import Kind
 from rl_service.storage.state import State
 
 log = logging.getLogger(__name__)
@@ -45,7 +48,11 @@ def one_by_one(policy: Policy) -> Choose:
 
 
 class Collector:
-    """Episodes run on from call to call: only the environment, or a fault of it, ends one."""
+    """Episodes run on from call to call: only the environment, or a fault of it, ends one.
+
+    While the journal holds records they answer in the environments' place, and the episodes are
+    dormant. `check_for_stop` may raise while one is brought back.
+    """
 
     def __init__(
         self,
@@ -55,63 +62,73 @@ class Collector:
         seed: int,
         on_rows: Callable[[np.ndarray], None] = lambda _: None,
         faults: FaultPolicy = FaultPolicy(),  # noqa: B008 (it is frozen)
+        journal: Journal | None = None,
+        check_for_stop: Callable[[], None] = lambda: None,
     ) -> None:
         self.env_steps = 0
         self.faults = 0  # that were survived
         self._envs, self._replay, self._audience = envs, replay, audience
         self._seed, self._on_rows, self._fault_policy = seed, on_rows, faults
         self._habits = HabitWatch(envs.spec, envs.traits)
-        self._dormant: dict[int, RunningEpisode] = {}  # loaded, but not yet in an environment
+        self._journal = Journal() if journal is None else journal
+        self._source, self._check_for_stop = JournaledEnvs(envs, self._journal), check_for_stop
+        self._has_announced = False
 
-    def start(self, restore: bool = True) -> None:
+    @property
+    def has_journal_left(self) -> bool:
+        return bool(self._journal)
+
+    @property
+    def is_recovering(self) -> bool:
+        """Until the episodes are back in their environments."""
+        return self.has_journal_left or bool(self._envs.dormant)
+
+    def start(self) -> None:
         """Brings back the loaded episodes where it can, and begins new ones where it cannot."""
-        if restore:
-            self._envs.restore({i: e for i, e in self._dormant.items() if i < len(self._envs)})
-        for index, episode in sorted(self._dormant.items()):
-            if index not in self._envs.episodes and episode.length:
-                log.info(
-                    "Episode %d is closed as truncated after %d steps.", episode.id, episode.length
-                )
-                self._interrupt(episode)
-        self._dormant = {}
-        self._begin_episodes()
-        log.info(_RESTORE_NOTES[self._envs.restore_method()])
+        self._envs.snapshots_every_step |= self._journal.is_writing
         self._warn(self._habits.at_start())
+        self.close_episodes(first=len(self._envs))
+        self._wake()
 
     def collect(self, choose: Choose, at_most: int | None = None) -> None:
         """One step in each environment. The others' steps are kept before a fault is raised."""
-        episodes = sorted(self._envs.episodes.items())[:at_most]
-        moments = [episode.moment for _, episode in episodes]
-        actions = {
-            index: action for (index, _), action in zip(episodes, choose(moments), strict=True)
+        if self._envs.dormant or not self._has_announced:
+            self._wake()
+        before = {
+            index: each.moment for index, each in sorted(self._envs.episodes.items())[:at_most]
         }
-        outcomes = self._envs.step(actions)
-
-        fatal = None
-        for (index, episode), before in zip(episodes, moments, strict=True):
-            outcome = outcomes[index]
-            if isinstance(outcome, EnvFault):
-                try:
-                    self._survive(outcome)
-                    outcome = self._fault_policy.penalise(episode, outcome)
-                except EnvFault as fault:
-                    fatal, outcome = fatal or fault, None
-            elif outcome:
-                self._warn(self._habits.after_step(outcome, episode.length))
-            if outcome:
-                self._record(before, actions[index], outcome)
-                if outcome.terminated or outcome.truncated:
-                    self._audience.episode(self._envs.episodes.pop(index), outcome)
-            else:
-                # Closed now, or a resume would lead it straight back to the same fault.
-                self._interrupt(self._envs.episodes.pop(index))
-        if fatal:
-            raise fatal
+        recalled = {index for index in before if self._journal.next_kind(index) is not None}
+        steps = self._source.step(dict(zip(before, choose(list(before.values())), strict=True)))
+        fatal = [self._enter(i, before[i], *steps[i], i in recalled) for i in before]
+        for fault in filter(None, fatal):
+            raise fault
         self._begin_episodes()
+
+    def keep_journal_as_data(self) -> int:
+        """Takes the steps that are left in the journal, which no loop will ask for. How many."""
+        steps_before = self.env_steps
+        for index in self._journal.workers_in_order():
+            match self._journal.next_kind(index):
+                case Kind.RESET:
+                    self._recall_reset(index)
+                case Kind.CLOSE:
+                    self._close(index)
+                case _:
+                    before = self._envs.episodes[index].moment
+                    self._enter(index, before, *self._source.recall_step(index), is_recalled=True)
+        if count := self.env_steps - steps_before:
+            log.info("The journal's other %s simulator steps are kept in replay.", f"{count:,}")
+        return count
+
+    def close_episodes(self, first: int = 0) -> None:
+        """Gives up the loaded episodes of the workers from `first` on."""
+        for index in sorted(self._envs.episodes):
+            if index >= first:
+                self._close(index)
 
     def state_dict(self) -> State:
         self._envs.take_snapshots()
-        episodes = sorted((self._dormant | self._envs.episodes).items())
+        episodes = sorted(self._envs.episodes.items())
         return {
             "env_steps": self.env_steps,
             "episodes": {str(index): episode.state_dict() for index, episode in episodes},
@@ -121,13 +138,57 @@ class Collector:
     def load_state_dict(self, state: State) -> None:
         self.env_steps, self.faults = state["env_steps"], state.get("faults", 0)
         saved = state["episodes"].items()
-        self._dormant = {int(index): RunningEpisode.from_state(each) for index, each in saved}
+        self._envs.episodes = {int(i): RunningEpisode.from_state(each) for i, each in saved}
+        self._envs.dormant = set(self._envs.episodes)
 
-    def _survive(self, fault: EnvFault) -> None:
-        """Counts and reports the fault, or raises it if it is one too many."""
-        self._fault_policy.admit(fault, self.faults, has_worked=self.env_steps > self.faults)
+    def _wake(self) -> None:
+        """Gives each worker an episode that can take a step, in its environment or the journal."""
+        self._begin_episodes()
+        while lost := self._source.wake(self._check_for_stop):
+            for index in lost:
+                self._close(index)
+            self._begin_episodes()
+        if not (self._envs.dormant or self._has_announced):
+            self._has_announced = True
+            log.info(_RESTORE_NOTES[self._envs.restore_method()])
+
+    def _close(self, index: int) -> None:
+        self._source.close_episode(index)
+        episode = self._envs.episodes.pop(index)
+        if episode.length:
+            log.info(
+                "Episode %d is closed as truncated after %d steps.", episode.id, episode.length
+            )
+        self._interrupt(episode)
+
+    def _enter(
+        self, index: int, before: Moment, action: np.ndarray, result: StepResult, is_recalled: bool
+    ) -> EnvFault | None:
+        """Puts one worker's step in replay. Returns its fault, if that is to end the run."""
+        episode, fatal = self._envs.episodes[index], None
+        if isinstance(result, EnvFault):
+            fatal = self._survive(result)
+            result = None if fatal else self._fault_policy.penalise(episode, result)
+        elif result:
+            self._warn(self._habits.after_step(result, episode.length))
+        if result:
+            self._record(before, action, result)
+            if result.terminated or result.truncated:
+                self._audience.episode(self._envs.episodes.pop(index), result)
+        else:
+            # Closed now, or a resume would lead it straight back to the same fault.
+            self._interrupt(self._envs.episodes.pop(index))
+        return None if is_recalled else fatal  # a recorded one has ended a run already
+
+    def _survive(self, fault: EnvFault) -> EnvFault | None:
+        """Counts and reports the fault, or returns it if it is one too many."""
+        try:
+            self._fault_policy.admit(fault, self.faults, has_worked=self.env_steps > self.faults)
+        except EnvFault:
+            return fault
         self.faults += 1
         self._audience.fault(fault, self.faults)
+        return None
 
     def _warn(self, warnings: list[str]) -> None:
         for warning in warnings:
@@ -158,11 +219,21 @@ class Collector:
 
     def _begin_episodes(self) -> None:
         while len(self._envs.episodes) < len(self._envs):
+            idle = [index for index in range(len(self._envs)) if index not in self._envs.episodes]
+            live = [index for index in idle if self._journal.next_kind(index) is None]
+            for index in idle:
+                if index not in live:
+                    self._recall_reset(index)
             starts = {}
-            for index in range(len(self._envs)):
-                if index not in self._envs.episodes:
-                    number = self._replay.next_episode
-                    self._replay.next_episode += 1
-                    starts[index] = number, episode_seed(self._seed, "collection", number)
-            for fault in self._envs.try_to_begin(starts).values():
-                self._survive(fault)
+            for number, index in enumerate(live, self._replay.next_episode):
+                self._replay.next_episode = number + 1
+                starts[index] = number, episode_seed(self._seed, "collection", number)
+            for fault in self._source.begin(starts).values() if starts else ():
+                if self._survive(fault):
+                    raise fault
+
+    def _recall_reset(self, index: int) -> None:
+        number, fault = self._source.recall_reset(index)
+        self._replay.next_episode = max(self._replay.next_episode, number + 1)
+        if fault:
+            self._survive(fault)

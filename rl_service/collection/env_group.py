@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from rl_service.errors import RunError
 from rl_service.policies.base import Moment
 from rl_service.seeds import episode_seed
 
-__all__ = ["MOST_RETRIES", "EnvGroup", "spaces_of"]
+__all__ = ["MOST_RETRIES", "EnvGroup", "StepResult", "spaces_of"]
 
 log = logging.getLogger(__name__)
+
+StepResult = Outcome | EnvFault | None  # None: the episode was lost with its worker
 
 
 class EnvGroup:
@@ -35,7 +37,10 @@ class EnvGroup:
     def __init__(self, spec: EnvSpec, placement: Placement, env_restore: str = "auto") -> None:
         self.spec = spec
         self.episodes: dict[int, RunningEpisode] = {}  # by worker
+        self.dormant: set[int] = set()  # those whose episode has yet to be `restore`d
         self._pool = WorkerPool(spec, placement)
+        # A remote worker may be gone by the time one is needed. With a journal, so may we.
+        self.snapshots_every_step = self._pool.is_remote
         self._restorer = Restorer(self._pool, env_restore)
         try:
             self.spaces = Spaces.from_description(self._pool.traits.spaces)
@@ -84,20 +89,32 @@ class EnvGroup:
 
         faults = {}
         for index, answer in sorted(self._pool.despite_losses(answers, reset).items()):
-            self.episodes.pop(index, None)
             self._emptied.discard(index)
-            if isinstance(answer, RunError):
-                faults[index] = self._located(answer, index, *starts[index])
-            else:
-                self.episodes[index] = RunningEpisode.begin(*starts[index], answer)
+            self.dormant.discard(index)
+            if fault := self.enter_reset(index, starts[index], answer):
+                faults[index] = fault
         return faults
 
-    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Outcome | EnvFault | None]:
-        """Advances the episodes. None means that one was lost with its worker, beyond restoring."""
+    def step(
+        self,
+        actions: Mapping[int, np.ndarray],
+        on_result: Callable[[int, StepResult], None] = lambda *_: None,
+    ) -> dict[int, StepResult]:
+        """Advances the episodes. `on_result` hears of each before the next is waited for."""
+        results: dict[int, StepResult] = {}
+
+        def take(index: int, answer: Any) -> None:
+            if isinstance(answer, Outcome):
+                self._pool.forgive(index)
+                episode = self.episodes[index]
+                answer = self.spec.interpret(answer, episode.length + 1, episode.moment.discount)
+            if not isinstance(answer, WorkerLost):
+                results[index] = self.enter_step(index, actions[index], answer)
+                on_result(index, results[index])
 
         def step(indices: Iterable[int]) -> Answers:
             calls = {index: (actions[index], self._wants_snapshot(index)) for index in indices}
-            return self._pool.call("step", calls)
+            return self._pool.call("step", calls, take)
 
         def restore_and_step(indices: list[int]) -> Answers:
             verdicts = self._restorer.bring_back({index: self.episodes[index] for index in indices})
@@ -108,8 +125,34 @@ class EnvGroup:
         if emptied := sorted(self._emptied.intersection(actions)):
             self._emptied.difference_update(emptied)
             answers |= restore_and_step(emptied)
-        answers = self._pool.despite_losses(answers, restore_and_step)
-        return {index: self._take(index, actions[index], answers[index]) for index in actions}
+        for index, answer in self._pool.despite_losses(answers, restore_and_step).items():
+            if index not in results:
+                take(index, answer)
+        return {index: results[index] for index in actions}
+
+    def enter_reset(
+        self, index: int, start: tuple[int, int], answer: Outcome | RunError
+    ) -> EnvFault | None:
+        """Begins that worker's episode from an answer, new or recorded."""
+        self.episodes.pop(index, None)
+        if isinstance(answer, RunError):
+            return self._located(answer, index, *start)
+        self.episodes[index] = RunningEpisode.begin(*start, answer)
+        return None
+
+    def enter_step(
+        self, index: int, action: np.ndarray, answer: Outcome | RunError | None
+    ) -> StepResult:
+        """Advances that worker's episode by an answer, new or recorded."""
+        episode = self.episodes[index]
+        if isinstance(answer, RunError):
+            return self._located(answer, index, episode.id, episode.seed, episode.length, action)
+        if answer:
+            episode.advance(action, answer, self._restorer.record_limit)
+            self._faults_in_a_row[index] = 0
+            if warning := self._endless.after_step(answer, episode.length):
+                log.warning("%s", warning)
+        return answer
 
     def render(self, index: int) -> np.ndarray | None:
         """That environment as rows, columns and RGB bytes, or None. See `EnvSpec.rendering`."""
@@ -153,21 +196,27 @@ class EnvGroup:
             stale = {
                 index: ()
                 for index, each in self.episodes.items()
-                if each.snapshot is None and index not in self._emptied
+                if each.snapshot is None and index not in self._emptied | self.dormant
             }
             for index, snapshot in self._pool.call("snapshot", stale).items():
                 if not isinstance(snapshot, RunError):
                     self.episodes[index].snapshot = snapshot
 
-    def restore(self, episodes: Mapping[int, RunningEpisode]) -> None:
+    def restore(
+        self, episodes: Mapping[int, RunningEpisode], after_step: Callable[[], None] = lambda: None
+    ) -> None:
         """Brings back those episodes that can be; they then appear in `self.episodes`."""
 
         def bring_back(indices: Iterable[int]) -> Answers:
-            return self._restorer.bring_back({index: episodes[index] for index in indices})
+            return self._restorer.bring_back(
+                {index: episodes[index] for index in indices}, after_step
+            )
 
         for index, verdict in self._pool.despite_losses(bring_back(episodes), bring_back).items():
             if verdict is True:
                 self.episodes[index] = episodes[index]
+                self.dormant.discard(index)
+                self._emptied.discard(index)
             elif verdict:
                 # Given up, or every later resume would end the same way.
                 log.warning("Episode %d could not be restored: %s.", episodes[index].id, verdict)
@@ -181,24 +230,8 @@ class EnvGroup:
         return "replay" if self._restorer.may_replay else "restart"
 
     def _wants_snapshot(self, index: int) -> bool:
-        """A remote worker may be gone by the time one is needed, so it sends one at every step."""
-        may_need = self._pool.is_remote and self._restorer.may_snapshot
+        may_need = self.snapshots_every_step and self._restorer.may_snapshot
         return may_need and bool(self.episodes[index].snapshot)
-
-    def _take(self, index: int, action: np.ndarray, answer: Any) -> Outcome | EnvFault | None:
-        """Enters a worker's answer to a step in its episode."""
-        episode = self.episodes[index]
-        if isinstance(answer, RunError):
-            return self._located(answer, index, episode.id, episode.seed, episode.length, action)
-        if answer is None:
-            return None
-        outcome = self.spec.interpret(answer, episode.length + 1, episode.moment.discount)
-        episode.advance(action, outcome, self._restorer.record_limit)
-        self._pool.forgive(index)
-        self._faults_in_a_row[index] = 0
-        if warning := self._endless.after_step(outcome, episode.length):
-            log.warning("%s", warning)
-        return outcome
 
     def _ask(self, index: int, method: str, *arguments: Any) -> Any:
         """A call that leaves the episode as it is."""

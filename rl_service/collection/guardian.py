@@ -23,10 +23,12 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_EXECUTE = 126  # as a shell says it
 _TAIL_BYTES = 2048
 _POLL_SECONDS = 0.2
+# A scheduler sends these to every process of a job, and it is for the trainer to act on them.
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 
 
 def guard(lifeline: int, channel: int, command: list[str]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":  # adopt orphans, so that daemons stay among our descendants
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -65,7 +65,8 @@ class Observer:
     """Subclass this and override the hooks you need.
 
     Hooks get copies. One that raises is reported and switched off, and the run goes on. After a
-    kill, the steps since the last checkpoint happen again, and so are observed again.
+    kill, the run goes through all that followed its last checkpoint again, from the journal. So
+    those steps, episodes, faults and metrics, evaluations included, are observed a second time.
     """
 
     def on_step(self, step: StepEvent) -> None:

@@ -42,7 +42,12 @@ class WorkerPool:
     def __len__(self) -> int:
         return len(self._workers)
 
-    def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> Answers:
+    def call(
+        self,
+        method: str,
+        arguments: Mapping[int, tuple[Any, ...]],
+        on_answer: Callable[[int, Any], None] = lambda *_: None,
+    ) -> Answers:
         for index, each in arguments.items():
             self._workers[index].submit(method, *each)
         answers = {}
@@ -56,6 +61,7 @@ class WorkerPool:
                     raise
                 # It was built before, so this is no mistake of the user's: a licence, perhaps.
                 answers[index] = WorkerLost(str(error).rstrip("."))
+            on_answer(index, answers[index])
         return answers
 
     def despite_losses(self, answers: Answers, again: Callable[[list[int]], Answers]) -> Answers:

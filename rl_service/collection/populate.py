@@ -14,6 +14,7 @@ import safetensors.numpy
 from rl_service.collection.collector import Collector, one_by_one
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.faults import FaultPolicy
+from rl_service.collection.journaled import can_feed, is_same_simulator
 from rl_service.collection.observers import Audience, Observer
 from rl_service.collection.worker import Placement
 from rl_service.config.options import REQUIRED, OnResume, fields_of, option, rules_of, same_option
@@ -22,6 +23,7 @@ from rl_service.config.simulator import GivenSimulator, SimulatorOptions, check_
 from rl_service.config.train import TrainConfig
 from rl_service.envs.factory import EnvSpec
 from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
+from rl_service.policies.actor import Actor
 from rl_service.policies.base import Policy
 from rl_service.policies.loading import POLICY_HELP, PolicySource, resolve_policy
 from rl_service.progress import Progress
@@ -30,7 +32,9 @@ from rl_service.replay.log import ReplayLog
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.signals import StopRequest, stoppable
 from rl_service.storage import files, state
-from rl_service.storage.run_folder import RunFolder
+from rl_service.storage.journal import Journal, prune
+from rl_service.storage.journal_format import Backlog, read_backlog
+from rl_service.storage.run_folder import FolderLost, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +57,7 @@ class PopulateConfig(GivenSimulator):
     checkpoint: str = option("latest", "Which weights of that policy: latest, best or a step.")
     seed: int | None = same_option(TrainConfig, "seed", default=None)
     checkpoint_seconds: float = same_option(TrainConfig, "checkpoint_seconds", default=60.0)
+    journal: bool = option(True, "Write every simulator step down as it returns.")
     env_restore: str | None = same_option(TrainConfig, "env_restore", default=None)
     num_envs: int | None = same_option(TrainConfig, "num_envs", default=None)
     allow_config_change: bool = option(
@@ -61,7 +66,7 @@ class PopulateConfig(GivenSimulator):
 
 
 def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
-    """Returns the number of steps held. SIGINT and SIGTERM save, then raise `KeyboardInterrupt`."""
+    """Returns the number of steps held. A signal to stop saves, then raises `KeyboardInterrupt`."""
     folder = RunFolder(config.output_dir)  # for its lock
     with stoppable() as stop, contextlib.ExitStack() as resources:
         # A new folder is made only once nothing is left to refuse.
@@ -81,17 +86,20 @@ def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
         envs = EnvGroup(spec, Placement.of(simulator), simulator.env_restore)
         resources.callback(envs.close)
         policy = source.bind(envs)
-        filler = _Filler(folder, envs, settings, observers)
+        filler = _Filler(folder, envs, settings, observers, stop)
+        resources.callback(filler.journal.close)
         if saved:
-            filler.resume(saved)
+            filler.resume(saved, policy, config.journal)
         else:
-            filler.collector.start(restore=False)
+            envs.snapshots_every_step |= config.journal
+            filler.collector.start()
             policy.act(envs.episodes[0].moment)  # a schedule learns only now that it has no clock
             resources.enter_context(folder.locked())
             if _read_buffer(folder):
                 raise UsageError(f"Another process has just filled {folder.path}. Run again.")
+            filler.journal.open(folder, Backlog(), config.journal)
         log.info("Filling %s from %s on %s.", folder.path, source.label, spec.env)
-        filler.fill(policy, config.steps, config.checkpoint_seconds, stop)
+        filler.fill(policy, config.steps, config.checkpoint_seconds)
         return filler.collector.env_steps
 
 
@@ -104,16 +112,24 @@ class _Filler:
         envs: EnvGroup,
         settings: dict[str, Any],
         observers: Iterable[Observer],
+        stop: StopRequest,
     ) -> None:
         self._folder, self._envs, self._settings = folder, envs, settings
+        self._stop, self.journal = stop, Journal()
         empty = empty_metadata(envs.spaces, capacity=sys.maxsize)
         self._replay = ReplayLog(folder.path, envs.spaces.step_dtype, empty)
         audience = Audience(envs.spaces, guests=observers)
         self.collector = Collector(
-            envs, self._replay, audience, settings["seed"], faults=FaultPolicy.of(settings)
+            envs,
+            self._replay,
+            audience,
+            settings["seed"],
+            faults=FaultPolicy.of(settings),
+            journal=self.journal,
+            check_for_stop=stop.raise_if_requested,
         )
 
-    def resume(self, saved: ReplayMetadata) -> None:
+    def resume(self, saved: ReplayMetadata, policy: Policy, journal: bool) -> None:
         if changes := StoredSteps.at(self._folder.path, saved).spaces.differences(
             self._envs.spaces
         ):
@@ -124,17 +140,25 @@ class _Filler:
         arrays = safetensors.numpy.load(base64.b64decode(ours["arrays"]))
         self.collector.load_state_dict(state.join(ours["collector"], arrays))
         log.info("Resuming at step %s.", f"{saved.num_frames:,}")
-        same_env = all(
-            ours["settings"][key] == self._settings[key] for key in ("env", "env_kwargs")
-        )
+        backlog = read_backlog(self._folder.journal, ours.get("journal"))
+        self.journal.open(self._folder, backlog, journal)
+        if not can_feed(backlog, ours["settings"], self._settings):
+            self.collector.keep_journal_as_data()
+        elif backlog.steps:
+            log.info("Recovering %s simulator steps from the journal.", f"{backlog.steps:,}")
+        if not is_same_simulator(ours["settings"], self._settings):
+            self.collector.close_episodes()
+        if isinstance(policy, Actor) and policy.encoding.past_size:
+            for rows in self._replay.chunks():
+                policy.follow(rows)
         try:
-            self.collector.start(restore=same_env)
+            self.collector.start()
         except RunError:
             self._save("failed")  # so that the next try meets another episode
             raise
 
-    def fill(self, policy: Policy, steps: int, save_seconds: float, stop: StopRequest) -> None:
-        collector, choose = self.collector, one_by_one(policy)
+    def fill(self, policy: Policy, steps: int, save_seconds: float) -> None:
+        collector, choose, stop = self.collector, one_by_one(policy), self._stop
         stop.defer()
         self._save("running")
         with Progress("Collecting", steps, done=collector.env_steps) as progress:
@@ -148,28 +172,34 @@ class _Filler:
             except Stopped:
                 self._save("stopped")
                 raise
+            except FolderLost:
+                raise
             except RlServiceError as error:
                 self._save("failed")
                 raise RunError(
                     f"{error} {collector.env_steps:,} steps are saved: run the same command to "
                     "resume."
                 ) from error
+        collector.keep_journal_as_data()
         self._save("finished")
 
     def _save(self, status: str) -> None:
         path, segments = self._folder.path, self._replay.segments
         tree, arrays = state.split(self.collector.state_dict())
+        mark = self.journal.mark()
         ours = {
             "format_version": FORMAT_VERSION,
             "status": status,
             "settings": self._settings,
             "collector": tree,
+            "journal": mark,
             "arrays": base64.b64encode(safetensors.numpy.save(arrays)).decode(),
         }
         metadata = dataclasses.replace(self._replay.seal().fitted(), owner={OWNER: ours})
         metadata.publish(path)
         for stray in segments.others_than(name for name, _ in metadata.all_segments):
             files.remove(stray)  # sealed by a process that was killed before its next commit
+        prune(self._folder, [mark])
         files.sweep_unfinished(path)
         files.sweep_unfinished(segments.folder)
         self._saved_at = time.monotonic()

@@ -1,8 +1,10 @@
 """Bringing running episodes back in new environments, after a resume or the loss of a worker."""
 
+import datetime
 import logging
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 
 from rl_service.collection.pool import WorkerPool
 from rl_service.collection.running_episode import RunningEpisode
@@ -28,7 +30,10 @@ class Restorer:
         )
         self.record_limit = math.inf if self.may_replay else _UNPROMISED_RECORD
 
-    def bring_back(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
+    def bring_back(
+        self, episodes: Mapping[int, RunningEpisode], after_step: Callable[[], None] = lambda: None
+    ) -> Verdicts:
+        """`after_step` may raise, to stop a long replay."""
         verdicts: Verdicts = dict.fromkeys(episodes, False)
         if self.may_snapshot:
             verdicts |= self._set_states({i: each for i, each in episodes.items() if each.snapshot})
@@ -38,7 +43,7 @@ class Restorer:
             for index, each in episodes.items()
             if not verdicts[index] and each.is_replayable and (self.may_replay or not each.length)
         }
-        return verdicts | self._replay(replayable)
+        return verdicts | self._replay(replayable, after_step)
 
     def _set_states(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
         verdicts: Verdicts = {}
@@ -49,11 +54,14 @@ class Restorer:
                 log.warning("Episode %d did not take its state back: %s", episodes[index].id, error)
         return verdicts
 
-    def _replay(self, episodes: Mapping[int, RunningEpisode]) -> Verdicts:
+    def _replay(
+        self, episodes: Mapping[int, RunningEpisode], after_step: Callable[[], None]
+    ) -> Verdicts:
         """Stops sending an episode's actions at the first answer that differs from its record."""
         verdicts: Verdicts = {}
         answers = self._pool.call("reset", {i: (each.seed,) for i, each in episodes.items()})
         longest = max((each.length for each in episodes.values()), default=0)
+        began: float | None = time.monotonic()  # None once the time has been told
         with Progress("Replaying the running episode", longest) as progress:
             for step in range(longest + 1):
                 for index, answer in answers.items():
@@ -66,8 +74,13 @@ class Restorer:
                     elif step == episode.length:
                         verdicts[index] = True
                 going = {i: (e.actions[step],) for i, e in episodes.items() if i not in verdicts}
+                if not going:
+                    break
+                after_step()
                 answers = self._pool.call("step", going)
                 progress.advance()
+                if began and _tell_the_time(time.monotonic() - began, step + 1, longest):
+                    began = None
         return verdicts
 
     def _warn(self, episode: RunningEpisode, step: int, error: RunError | None) -> None:
@@ -78,3 +91,15 @@ class Restorer:
                 error or "it differs from the record",
                 step,
             )
+
+
+def _tell_the_time(seconds: float, done: int, steps: int) -> bool:
+    """Says how long a replay will take, if there is enough to go by."""
+    if seconds < 1 and done < min(steps, 10):
+        return False
+    log.info(
+        "Replaying the %s simulator steps of the running episode will take about %s.",
+        f"{steps:,}",
+        datetime.timedelta(seconds=math.ceil(seconds * steps / done)),
+    )
+    return True

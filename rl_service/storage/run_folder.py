@@ -28,6 +28,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.replay = self.path / "replay"
+        self.journal = self.path / "journal"
         self.policies = self.path / "policies"
         self.episodes = self.path / "episodes"
         self.evaluating = self.path / "evaluating"
@@ -88,14 +89,17 @@ class RunFolder:
 
     def set_aside(self, path: Path) -> None:
         """Moves a file or folder into `damaged/`, never over something already there."""
-        if not path.exists():
-            return
+        if path.exists():
+            target = self.place_aside(path)
+            files.make_folder(target.parent)
+            path.rename(target)
+            files.sync(target.parent)
+
+    def place_aside(self, path: Path) -> Path:
         target = self.damaged / path.relative_to(self.path)
         while target.exists():
             target = target.with_name(target.name + "+")
-        files.make_folder(target.parent)
-        path.rename(target)
-        files.sync(target.parent)
+        return target
 
     def read_newest(self, read: Callable[[Checkpoint], Result]) -> Result:
         """Applies `read` to the newest checkpoint that verifies. Safe while the run trains."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_service.collection.populate import OWNER
 from rl_service.replay.folder import open_steps
+from rl_service.storage.journal_format import read_backlog
 from rl_service.storage.run_folder import RunFolder
 
 
@@ -16,14 +17,17 @@ def inspect_buffer(folder: RunFolder, verify: bool = False) -> dict[str, Any]:
     filling = metadata.owner.get(OWNER, {"status": "finished", "settings": {"env": None}})
     state = "interrupted" if filling["status"] == "running" else filling["status"]
     damage = list(steps.segments.damage(metadata.all_segments).values()) if verify else []
+    backlog = read_backlog(folder.journal, filling.get("journal"))
+    problems = damage + [backlog.problem] * backlog.is_damaged
     return {
         "state": "running" if was_locked else state,
         "train_step": 0,
         "env_steps": steps.num_frames,
+        "journal_steps": backlog.steps,
         "checkpoints": [0],
         "best": None,
         "config": filling["settings"],
         "replay": dataclasses.replace(metadata, owner={}).to_json(),
         "digests": {"agent": None, "replay": None if damage else steps.segments.digest(metadata)},
-        **({"damage": damage} if verify else {}),
+        **({"damage": problems} if verify else {}),
     }

@@ -11,9 +11,11 @@ from rl_service.replay.folder import StoredSteps
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
+from rl_service.storage.journal_format import read_backlog
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
 from rl_service.training.buffer_inspection import inspect_buffer
+from rl_service.training.recovery import backlog_of
 
 _AGENT_PARTS = ("actor", "critic", "optimizers", "noise", "normalizer", "rnd", "return_scale")
 
@@ -45,6 +47,7 @@ def describe_report(report: dict[str, Any]) -> str:
         + (f" of {config['env_steps']:,}" if config.get("env_steps") else ""),
         "Train steps": "train_steps" in config
         and f"{report['train_step']:,} of {config['train_steps']:,}",
+        "Journal": report["journal_steps"] and f"{report['journal_steps']:,} more simulator steps",
         "Replay": f"{held}, on {replay['backend'] or 'disk'}",
         "Checkpoints": "agent" in config
         and "at train steps " + ", ".join(map(str, report["checkpoints"])),
@@ -70,6 +73,7 @@ def _report(run: RunFolder, checkpoint: Checkpoint, was_locked: bool) -> dict[st
         "state": "running" if was_locked else _state(run, checkpoint),
         "train_step": checkpoint.train_step,
         "env_steps": checkpoint.summary["env_steps"],
+        "journal_steps": backlog_of(run, checkpoint).steps,
         "checkpoints": train_steps or [checkpoint.train_step],
         "best": {key: best[key] for key in ("train_step", "mean_return")} if best else None,
         "config": parts["config"],
@@ -91,7 +95,7 @@ def _state(run: RunFolder, checkpoint: Checkpoint) -> str:
 
 
 def _damage(run: RunFolder) -> list[str]:
-    return _checkpoint_damage(run) + _side_file_damage(run)
+    return _checkpoint_damage(run) + _journal_damage(run) + _side_file_damage(run)
 
 
 def _checkpoint_damage(run: RunFolder) -> list[str]:
@@ -108,6 +112,16 @@ def _checkpoint_damage(run: RunFolder) -> list[str]:
             problems += found
             checked.update(name for name, _ in new)
     return problems
+
+
+def _journal_damage(run: RunFolder) -> list[str]:
+    """From the oldest checkpoint on. A tail that is only cut short is what a kill may leave."""
+    for path in run.checkpoints.paths():
+        with contextlib.suppress(DamageError, KeyError):
+            backlog = read_backlog(run.journal, read_summary(path)["journal"])
+            if backlog.is_damaged and path.exists():
+                return [str(backlog.problem)]
+    return []
 
 
 def _side_file_damage(run: RunFolder) -> list[str]:

@@ -53,6 +53,15 @@ class Loop:
                 self.begin_iteration()
             self.triggers.fire()
 
+    def keep_journal_as_data(self) -> None:
+        """For steps that this loop will never ask for. They count towards the warm-up."""
+        if not self.collector.has_journal_left:
+            return
+        self.learner.settle()
+        self.learner.end_iteration()
+        owed = max(self.config.warmup_steps - self.warmup_done, 0)
+        self.warmup_done += min(self.collector.keep_journal_as_data(), owed)
+
     def begin_iteration(self) -> None:
         self.learner.end_iteration()
         self.collected, self.began_at = 0, self.learner.train_step

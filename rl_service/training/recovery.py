@@ -1,14 +1,19 @@
 """Choosing the checkpoint to resume from. Only reads, so a refusal leaves the run as it was."""
 
+import dataclasses
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rl_service.collection.journaled import can_feed
+from rl_service.config.train import TrainConfig
 from rl_service.errors import DamageError, UsageError
 from rl_service.replay.folder import StoredSteps
 from rl_service.replay.metadata import FILE_NAME, ReplayMetadata
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
+from rl_service.storage.journal_format import Backlog, read_backlog
 from rl_service.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -23,6 +28,13 @@ class ResumePoint:
     steps: StoredSteps
     replay: ReplayMetadata  # that of `steps`, less any segments that were dropped
     damaged: list[Path]  # to set aside
+    backlog: Backlog  # what the journal holds since
+
+    def feeds(self, config: TrainConfig) -> bool:
+        """Whether the loop can recover from the journal. If not, its steps are only data."""
+        before = self.checkpoint.parts["config"]
+        is_online = bool(config.collect_steps_per_iteration)
+        return is_online and can_feed(self.backlog, before, vars(config))
 
 
 def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint | None:
@@ -47,7 +59,8 @@ def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint 
                     log.warning(problem)
                 if problems:
                     log.warning("Falling back to checkpoint %s, which verifies.", path.name)
-                return ResumePoint(checkpoint, steps, steps.metadata, damaged)
+                backlog = backlog_of(run, checkpoint)
+                return ResumePoint(checkpoint, steps, steps.metadata, damaged, backlog)
             with_whole_weights = with_whole_weights or (checkpoint, steps, lost)
             problems += lost.values()
             damaged += map(steps.segments.path, lost)
@@ -68,7 +81,24 @@ def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint 
             f"or add --drop_damaged_replay to resume without {cost}."
         )
     log.warning("Resuming without %s:\n%s", cost, listing)
-    return ResumePoint(checkpoint, steps, remaining, damaged)
+    return ResumePoint(checkpoint, steps, remaining, damaged, backlog_of(run, checkpoint))
+
+
+def backlog_of(run: RunFolder, checkpoint: Checkpoint) -> Backlog:
+    has_episodes = "collector" in checkpoint.parts  # which the records carry on
+    return read_backlog(run.journal, checkpoint.summary.get("journal") if has_episodes else None)
+
+
+def charge_to_budget(config: TrainConfig, point: ResumePoint) -> TrainConfig:
+    """Steps that are kept as data were taken all the same, so `env_steps` counts them."""
+    if not config.env_steps or point.feeds(config):
+        return config
+    last = point.checkpoint
+    warming = max(config.warmup_steps - last.parts.get("loop", {}).get("warmup_done", 0), 0)
+    steps = max(point.backlog.steps - warming, 0)
+    iterations = math.ceil(steps / (config.collect_steps_per_iteration * config.num_envs))
+    goal = config.train_steps - iterations * config.updates_per_iteration
+    return dataclasses.replace(config, train_steps=max(goal, last.train_step))
 
 
 def refill_replay(replay: "ReplayStore", point: ResumePoint) -> int | None:

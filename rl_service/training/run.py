@@ -22,7 +22,7 @@ from rl_service.signals import stoppable
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
 from rl_service.training import planning, threads
-from rl_service.training.recovery import ResumePoint, find_resume_point
+from rl_service.training.recovery import ResumePoint, charge_to_budget, find_resume_point
 from rl_service.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,7 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
         if point:
             last = point.checkpoint
             config = planning.with_stretched_schedules(config, agent, encoding, last, given)
+            config = charge_to_budget(config, point)
             trainer = Trainer(config, agent, run, envs, list(observers), stop, resources)
             trainer.resume(point)
         elif warm_start:

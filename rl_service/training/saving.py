@@ -10,8 +10,8 @@ from typing import Any
 from rl_service.errors import DamageError, RunError
 from rl_service.replay.log import ReplayLog
 from rl_service.signals import StopRequest
-from rl_service.storage import files
-from rl_service.storage.checkpoints import read_replay
+from rl_service.storage import files, journal
+from rl_service.storage.checkpoints import read_replay, read_summary
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
 
@@ -57,7 +57,7 @@ class Saver:
         log.info("Saved checkpoint %s: %s in %s s.", path.name, files.format_size(size), took)
 
     def tidy(self) -> None:
-        """Prunes old checkpoints, and then the segments that only they listed."""
+        """Prunes old checkpoints, and then the segments and the journal that only they needed."""
         damaged, self.to_set_aside = self.to_set_aside, []
         for path in damaged:
             self._run.set_aside(path)
@@ -68,8 +68,14 @@ class Saver:
         dispose = self._run.set_aside if damaged else files.remove
         for stray in self._replay.segments.others_than(needed):
             dispose(stray)
+        journal.prune(self._run, list(self._journal_marks()))
         if damaged:
             log.warning("The damaged files are set aside in %s.", self._run.damaged)
+
+    def _journal_marks(self) -> Iterator[State]:
+        for path in self._segments_of:
+            with contextlib.suppress(DamageError, KeyError):
+                yield read_summary(path)["journal"]
 
     def _segments(self, checkpoint: Path) -> list[str]:
         if checkpoint not in self._segments_of:

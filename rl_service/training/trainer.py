@@ -8,15 +8,17 @@ from rl_service.agents.base import ActorCriticAgent
 from rl_service.collection.collector import Collector
 from rl_service.collection.env_group import EnvGroup
 from rl_service.collection.faults import FaultPolicy
+from rl_service.collection.journaled import is_same_simulator
 from rl_service.collection.observers import Audience, Observer
 from rl_service.config.train import TrainConfig, stored_values
-from rl_service.envs.factory import EnvSpec
 from rl_service.errors import RunError, Stopped, UsageError
 from rl_service.learning.assembly import assemble
 from rl_service.learning.errors import Diverged
 from rl_service.learning.learner import EXPERIENCE_PARTS
 from rl_service.signals import StopRequest
 from rl_service.storage.checkpoints import read_checkpoint
+from rl_service.storage.journal import Journal
+from rl_service.storage.journal_format import Backlog
 from rl_service.storage.run_folder import FolderLost, RunFolder
 from rl_service.storage.state import State
 from rl_service.training import divergence
@@ -34,7 +36,7 @@ from rl_service.training.warm_start import WarmStart
 log = logging.getLogger(__name__)
 
 # Parts whose absence loses nothing: they are not always in use, or came with a later format.
-_OPTIONAL_PARTS = {"recorder", "iteration", "evaluations", "measures", "names"}
+_OPTIONAL_PARTS = {"recorder", "iteration", "evaluations", "measures", "names", "priorities"}
 
 
 class Trainer:
@@ -51,9 +53,11 @@ class Trainer:
         resources: contextlib.ExitStack,
     ) -> None:
         self._config, self._run, self._stop, self._resources = config, run, stop, resources
-        self._spec, traits = envs.spec, envs.traits
+        traits = envs.traits
         self._names = {"observation": traits.observation_names, "action": traits.action_names}
-        self.learner, self._replay = assemble(config, agent, envs.spaces, run.replay, resources)
+        self.learner, self._replay = assemble(
+            config, agent, envs.spaces, run.replay, resources, envs
+        )
         learner, replay = self.learner, self._replay.log
 
         self._records = RunRecords(run, config)
@@ -63,8 +67,16 @@ class Trainer:
         )
         own = [self._events, self._status, *self._records.observers]
         audience = Audience(envs.spaces, own, observers)
+        self._journal, faults = Journal(), FaultPolicy.of(vars(config))
         self.collector: Collector = Collector(
-            envs, replay, audience, config.seed, learner.observe, FaultPolicy.of(vars(config))
+            envs,
+            replay,
+            audience,
+            config.seed,
+            learner.observe,
+            faults,
+            self._journal,
+            stop.raise_if_requested,
         )
 
         self.evaluations = resources.enter_context(contextlib.closing(Evaluations(config, run)))
@@ -84,11 +96,11 @@ class Trainer:
         self._loop = Loop(config, *pieces, self._safe_point, self.evaluations.reason_to_finish)
 
     def begin(self, warm_start: WarmStart) -> None:
-        self._open_run({})
+        self._open_run({}, Backlog())
         warm_start.apply(self.learner, self._replay.log)
         self._loop.warmup_done = warm_start.num_frames
         self.save()  # so that from now on there is always a checkpoint to go back to
-        self._start_collecting(restore_episodes=False)
+        self._start_collecting()
 
     def resume(self, point: ResumePoint) -> None:
         parts = point.checkpoint.parts
@@ -96,11 +108,16 @@ class Trainer:
         step, held = f"{self.learner.train_step:,}", f"{self._replay.num_frames:,}"
         log.info("Resuming %s at train step %s; replay holds %s.", self._run.path, step, held)
 
-        self._open_run(parts)
+        self._open_run(parts, point.backlog)
+        if not point.feeds(self._config):
+            self._loop.keep_journal_as_data()
+        elif steps := point.backlog.steps:
+            log.info("Recovering %s simulator steps from the journal.", f"{steps:,}")
+        if not is_same_simulator(parts["config"], vars(self._config)):
+            self.collector.close_episodes()
         self._commit_any_difference(point)
         self._exports.repair(self.learner.train_step)
-        was = EnvSpec.of(parts["config"])
-        self._start_collecting((was.env, was.kwargs) == (self._spec.env, self._spec.kwargs))
+        self._start_collecting()
 
     def train(self) -> None:
         """Whatever ends the loop, what is good is saved before the exception goes on."""
@@ -117,18 +134,21 @@ class Trainer:
                 raise
             if reason := self.evaluations.reason_to_finish():
                 log.info("Finishing, since %s.", reason)
+            self._loop.keep_journal_as_data()
             self._finish("finished")
 
     def save(self, status: str = "running") -> None:
         self.learner.settle()
-        if status == "running" and self._loop.is_done():
+        if status == "running" and self._loop.is_done() and not self._journal:
             status = "finished"
         if status == "finished" and self._saved_as_finished:
             return
         clock = {"train_step": self.learner.train_step, "env_steps": self.collector.env_steps}
-        self._saver.save({**clock, "status": status}, self._state)
+        self._saver.save({**clock, "status": status, "journal": self._journal.mark()}, self._state)
         self._saved_as_finished = status == "finished"
-        if not self._triggers.due:
+        # In recovery, evaluations that lie ahead may have kept their episodes already.
+        is_behind = self.collector.is_recovering and self._loop.needs_steps()
+        if not (self._triggers.due or is_behind):
             self.evaluations.evaluator.forget()
 
     # State
@@ -171,11 +191,13 @@ class Trainer:
             self.collector.env_steps = point.checkpoint.summary["env_steps"]
             replay.truncate_all()
 
-    def _open_run(self, parts: Mapping[str, State]) -> None:
+    def _open_run(self, parts: Mapping[str, State], backlog: Backlog) -> None:
         """The first write: nothing is refused after this."""
         self._resources.enter_context(writing(self._run, self._stop))
         self._resources.callback(self._records.close)
         self._records.open(parts, self.collector.env_steps)
+        self._resources.callback(self._journal.close)
+        self._journal.open(self._run, backlog, self._config.journal and self._config.save_replay)
 
     def _commit_any_difference(self, point: ResumePoint) -> None:
         """A kill must lead back to the run as it now is, with its new options and its repairs."""
@@ -184,17 +206,17 @@ class Trainer:
         for name in absent:
             log.warning("The checkpoint has no %s, so that part starts at its default.", name)
         differs = any(now.get(name) != then.get(name) for name in ("config", *RunRecords.PARTS))
-        if point.damaged or absent or differs:
+        if point.damaged or absent or differs or not point.backlog.mark:
             self._saver.to_set_aside = point.damaged
             self.save()
         else:
             point.replay.publish(self._run.replay)
             self._saver.tidy()
 
-    def _start_collecting(self, restore_episodes: bool) -> None:
+    def _start_collecting(self) -> None:
         if self._config.collect_steps_per_iteration and self._loop.needs_steps():
             with self._saving_on_failure():  # so that the next try meets another episode
-                self.collector.start(restore_episodes)
+                self.collector.start()
 
     # What the loop and the triggers call
 
@@ -267,6 +289,7 @@ class Trainer:
             learning = {name: part for name, part in last.parts.items() if name not in kept}
             self._load_learning(learning, last.train_step)
             self._loop.begin_iteration()
+            self._loop.keep_journal_as_data()
             self._records.rewind_metrics(last.parts)
             self._exports.repair(last.train_step)
             self._finish("failed")

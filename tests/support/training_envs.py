@@ -1,6 +1,8 @@
 """Small environments whose right answers are known, for tests of whole runs."""
 
 import os
+import random
+import time
 
 import gymnasium
 import numpy as np
@@ -62,6 +64,49 @@ class Snapshotting(Counter):
 
     def set_state(self, state):
         self._name, self._step = state["name"], state["step"]
+
+
+class Logged(gymnasium.Env):
+    """Notes each step in the file `log` before it answers. Its noise is the global generators'.
+
+    An action above `fails_above` is a fault.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, log, length=13, seconds=0.0, fails_above=1.0):
+        self._log, self._length, self._seconds, self._limit = log, length, seconds, fails_above
+
+    def reset(self, *, seed=None, options=None):
+        self._seed, self._step, self._level = seed, 0, np.random.normal()
+        return self._observation(), {}
+
+    def step(self, action):
+        with open(self._log, "a") as log:
+            log.write(f"{self._seed} {self._step}\n")
+        time.sleep(self._seconds)
+        if action[0] > self._limit:
+            raise RuntimeError("too much")
+        self._step += 1
+        self._level += float(action[0]) + np.random.normal() + random.random()
+        info = {"level": self._level}
+        return self._observation(), -abs(self._level), False, self._step == self._length, info
+
+    def _observation(self):
+        return np.array([self._level, self._step], np.float32)
+
+
+class LoggedWithState(Logged):
+    def __init__(self, ballast=0, **kwargs):
+        super().__init__(**kwargs)
+        self._ballast = np.zeros(ballast, np.uint8)
+
+    def get_state(self):
+        return self._step, self._level, self._ballast
+
+    def set_state(self, state):
+        self._step, self._level, _ = state
 
 
 class Unrepeatable(Counter):

@@ -17,7 +17,12 @@ PAST_THE_LAST_STAGE = 99
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 # Importing runs no op, so the server has no thread pool that a fork would break.
-_CONTEXT.set_forkserver_preload(["rl_service.training.trainer", "rl_service.cli.train", __name__])
+_CONTEXT.set_forkserver_preload(
+    [
+        *("rl_service.training.trainer", "rl_service.agents.ddpg", "rl_service.cli.main"),
+        *("rl_service.cli.train", "rl_service.cli.populate", "support.training_envs", __name__),
+    ]
+)
 
 
 def environment():
@@ -26,14 +31,20 @@ def environment():
 
 
 class TrainProcess:
-    """`before` is a function and its arguments, which the child calls to plant a fault."""
+    """`before` is a function and its arguments, which the child calls to plant a fault.
+
+    With `steps` among the options, the command is `populate`.
+    """
 
     def __init__(self, run_dir, options, before=None, export=False):
         with mock.patch.dict(os.environ, environment()):
             multiprocessing.forkserver.ensure_running()
         self._log = run_dir.parent / f"{run_dir.name}-{time.monotonic_ns()}.log"
         self._log.touch()
-        arguments = ["train", f"--run_dir={run_dir}", *as_flags(options)]
+        command = ["train", f"--run_dir={run_dir}"]
+        if "steps" in options:
+            command = ["populate", f"--output_dir={run_dir}"]
+        arguments = [*command, *as_flags(options)]
         self._process = _CONTEXT.Process(target=_main, args=(arguments, self._log, before, export))
         self._process.start()
 
@@ -47,6 +58,10 @@ class TrainProcess:
     @property
     def stderr(self):
         return self._log.read_text()
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     def send(self, number):
         os.kill(self._process.pid, number)
