@@ -31,15 +31,13 @@ THOUSAND = [pytest.param(name, run[-1], marks=pytest.mark.slow) for name, run in
 
 
 def kill_once(site, options, moments):
-    """Soon after the resume, or after some new steps. Returns what the process was doing."""
-    size, is_new = site.log.stat().st_size, not site.folder.exists()
+    """After some new steps, in recovery, or before it. Returns what the process was doing."""
+    size = site.log.stat().st_size
+    goal = size + moments.randrange(1, 1000)
+    cue = moments.choices(["no such line", "Recovering", "Resuming"], [5, 4, 1])[0]
     with TrainProcess(site.folder, options) as process:
-        if is_new or moments.random() < 0.6:
-            goal = size + moments.randrange(1, 1000)
-            process.wait_until(lambda: site.log.stat().st_size >= goal)
-        else:
-            process.wait_for("Resuming")
-        time.sleep(moments.uniform(0, 0.02))
+        process.wait_until(lambda: site.log.stat().st_size >= goal or cue in process.stderr)
+        time.sleep(moments.uniform(0, 0.01 if "steps" in options else 0.05))
         process.send(signal.SIGKILL)
         assert process.wait() == -signal.SIGKILL, process.stderr
     assert "closed as truncated" not in process.stderr and "Traceback" not in process.stderr

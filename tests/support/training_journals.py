@@ -2,7 +2,7 @@
 
 import signal
 
-import rl_service
+from rl_service.collection.populate import PopulateConfig, populate
 from rl_service.training.inspection import inspect_run
 from support.training_processes import run_process, signal_on_call
 from support.training_runs import ENVS, outcome, resume
@@ -46,8 +46,7 @@ class Site:
         options = self.options | changes
         if "steps" not in options:
             return resume(self.folder, *observers, **options)
-        config = rl_service.PopulateConfig(output_dir=str(self.folder), **options)
-        return rl_service.populate(config, observers)
+        return populate(PopulateConfig(output_dir=str(self.folder), **options), observers)
 
     def outcome(self):
         if "steps" not in self.options:
