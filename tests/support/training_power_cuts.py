@@ -32,7 +32,9 @@ class Disk:
 
         with contextlib.ExitStack() as patches:
             for name in _WRITES:
-                patches.enter_context(mock.patch.object(os, name, watching(name, getattr(os, name))))
+                patches.enter_context(
+                    mock.patch.object(os, name, watching(name, getattr(os, name)))
+                )
             yield
         for descriptor in self._open.values():
             os.close(descriptor)
@@ -49,7 +51,9 @@ class Disk:
             return {name: self._image(each, tears) for name, each in sorted(names.items())}
         if not tears or now == synced:
             return synced
-        length = self._chance.choice([len(now), self._chance.randint(len(synced), max(len(now), len(synced)))])
+        length = self._chance.choice(
+            [len(now), self._chance.randint(len(synced), max(len(now), len(synced)))]
+        )
         versions = [each.ljust(length, b"\0")[:length] for each in (synced, now, now, now)]
         return b"".join(self._chance.choice(versions)[n : n + 512] for n in range(0, length, 512))
 

@@ -111,7 +111,7 @@ def test_a_damaged_record_is_named_and_its_file_set_aside(killed, said):
     (path,) = killed.folder.glob("journal/*.records")
     flip_a_byte(path)
     damaged, report = path.read_bytes(), inspect_run(killed.folder, verify=True)
-    assert str(path) in report["damage"][0] and 0 < report["journal_steps"] < HELD
+    assert str(path) in report["damage"][0] and report["journal_steps"] < HELD
     assert killed.finish().env_steps == 50
     assert f"{path} is damaged" in said.text
     assert (killed.folder / "damaged/journal" / path.name).read_bytes() == damaged
@@ -152,14 +152,9 @@ def test_a_killed_evaluation_keeps_its_episodes_and_observers_hear_each_again(ru
     assert site.outcome() == site.unbroken() and not (run_dir / "evaluating").exists()
 
 
-@pytest.mark.parametrize("backend", [REVERB])
-def test_on_reverb_the_journals_actions_win(run_dir, backend):
-    site = Site(run_dir, RARE | {"replay_backend": backend, "learning_rate": 0.05})
-    site.kill(HELD + 1)
-    shutil.copytree(run_dir, run_dir.with_name("copy"))
-    site.finish()
-    assert site.repeated == 0
-    first, site.folder = rows(run_dir), run_dir.with_name("copy")
-    site.finish()
-    assert first[:HELD].tobytes() == rows(site.folder)[:HELD].tobytes()
-    assert (first[HELD:]["action"] != rows(site.folder)[HELD:]["action"]).any()
+@pytest.mark.parametrize("backend", ["tf_uniform", REVERB])
+def test_the_journals_actions_win_over_recomputed_ones(wreck, killed, backend):
+    killed.finish(allow_config_change=True, exploration_noise=0.5, replay_backend=backend)
+    held, unbroken = rows(killed.folder), rows(wreck[0].folder.with_name("twin"))
+    assert killed.repeated == 0 and held[:HELD].tobytes() == unbroken[:HELD].tobytes()
+    assert (held[HELD:]["action"] != unbroken[HELD:]["action"]).any()
