@@ -15,6 +15,7 @@ Handler = Callable[[int, FrameType | None], None]
 
 # One request can arrive twice, sent to the process group and passed on by make or a shell.
 _ECHO_SECONDS = 0.5
+_CTRL_C_ECHO_SECONDS = 0.2  # less, so that pressing it twice still quits
 
 
 class OutOfTime(Stopped):
@@ -65,7 +66,7 @@ class StopRequest:
 
     def __init__(self, max_hours: float | None = None) -> None:
         self.signal_number: int | None = None
-        self._is_deferring = False
+        self._is_deferring, self._heard_at = False, 0.0
         self._deadline = max_hours and time.monotonic() + 3600 * max_hours
 
     def defer(self) -> None:
@@ -73,11 +74,11 @@ class StopRequest:
 
     def __call__(self, number: int, _: FrameType | None) -> None:
         if self.signal_number is None:
-            self.signal_number = number
+            self.signal_number, self._heard_at = number, time.monotonic()
             if not self._is_deferring:
                 raise Stopped(number)
             _say("Stopping after this step, with a checkpoint. Ctrl-C again quits at once.")
-        elif number == signal.SIGINT:
+        elif number == signal.SIGINT and time.monotonic() - self._heard_at > _CTRL_C_ECHO_SECONDS:
             _quit(number)
 
     def cancel(self) -> None:

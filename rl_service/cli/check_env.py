@@ -56,6 +56,7 @@ def _train_command(options: Options, report: Report) -> str:
         if (value := getattr(options, name)) != default_of(field)
     }
     chosen = given | {name: value for name, value in report.options.items() if name not in given}
+    chosen |= {"agent": "frugal", "env_steps": 10_000}  # a first run that spares the simulator
     return " ".join([command_line("train"), *(_flag(*each) for each in chosen.items())])
 
 

@@ -49,6 +49,7 @@ def _summary(result: TrainResult) -> str:
         best = f"{result.best_mean_return:,.1f} at train step {result.best_train_step:,}"
         lines.append(f"  Best evaluation  {best}")
         evaluate += " --checkpoint=best"
-    lines.append(f"  Policy           {result.run_dir / 'policies' / 'greedy_policy'}")
+    if (policy := result.run_dir / "policies" / "greedy_policy").exists():
+        lines.append(f"  Policy           {policy}")
     lines.append(f"  Next             {evaluate} --baseline=random")
     return "\n".join(lines)

@@ -18,7 +18,7 @@ from .framing import Channel
 from .host import EnvHost
 
 HELLO, RESULT, FAULT, REFUSAL = "hello", "result", "fault", "refusal"
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def main(descriptor: int) -> None:

@@ -57,6 +57,7 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
             refuse_changes(differences)
         encoding = Encoding(envs.spaces, config.history)
         planning.check_fit(config, encoding)
+        planning.check_held_out(config, envs.spaces)
 
         # Imported only now, so that all of the above answers without waiting for TensorFlow.
         threads.configure_tensorflow(config)

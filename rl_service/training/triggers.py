@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from rl_service.errors import Stopped
+from rl_service.errors import RunError, Stopped
+from rl_service.learning.errors import Diverged
 from rl_service.storage.state import State
 
 
@@ -56,8 +57,10 @@ class Triggers:
             trigger = self._due.pop(0)
             try:
                 trigger.fire()
-            except Stopped:
-                self._due.insert(0, trigger)  # a stop mid-evaluation; the resume carries on
+            except Diverged:
+                raise
+            except (Stopped, RunError):
+                self._due.insert(0, trigger)  # an evaluation was cut short; the resume carries on
                 raise
 
     def state_dict(self) -> State:

@@ -116,7 +116,7 @@ def test_the_text_begins_with_what_it_does_and_ends_with_the_command(capfd):
     assert run_command(["check-env", "--env=CartPole-v1", "--max_steps=99"]) == 0
     first, *_, last = capfd.readouterr().out.splitlines()
     assert "drives the simulator with random and repeated actions" in first
-    assert last.endswith("train --env=CartPole-v1")
+    assert last.endswith("train --env=CartPole-v1 --agent=frugal --env_steps=10000")
 
 
 def test_a_simulator_that_never_works_is_a_failure(caplog):

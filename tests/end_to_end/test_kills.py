@@ -17,6 +17,7 @@ from support.training_processes import (
     TrainProcess,
     die_at_file_call,
     die_within,
+    on_call,
     run_process,
     signal_on_call,
 )
@@ -40,7 +41,8 @@ ENDLESS = {"train_steps": 10**9}
 
 
 def assert_ends_like_an_unbroken_run(run_dir, options, export=False):
-    end = {"train_steps": newest(run_dir).train_step + 20}
+    beyond_the_journal = 2 * inspect_run(run_dir)["journal_steps"] + 20
+    end = {"train_steps": newest(run_dir).train_step + beyond_the_journal}
     twin = run_dir.with_name("twin")
     resume(run_dir, export=export, **options | end)
     train(twin, **options | end)
@@ -154,9 +156,22 @@ def test_a_live_run_can_be_inspected_and_admits_no_second_trainer(run_dir):
     assert inspect_run(run_dir)["state"] == "stopped"
 
 
+def interrupt_twice(seconds_apart):
+    def interrupt():
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(seconds_apart)
+        signal.raise_signal(signal.SIGINT)
+
+    on_call(STEP, 35, interrupt)
+
+
+def test_one_sigint_that_arrives_twice_is_one_request(run_dir):
+    assert "Quitting" not in run_process(run_dir, TINY, (interrupt_twice, 0), status=130)
+    assert inspect_run(run_dir)["state"] == "stopped"
+
+
 def test_a_second_sigint_quits_at_once_and_is_safe(tmp_path, run_dir):
-    twice = (signal_on_call, STEP, 35, signal.SIGINT, signal.SIGINT)
-    assert "Quitting" in run_process(run_dir, TINY, twice, status=130)
+    assert "Quitting" in run_process(run_dir, TINY, (interrupt_twice, 0.3), status=130)
     assert newest(run_dir).train_step == 10
     resume(run_dir)
     train(tmp_path / "twin")

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 
-from rl_service.errors import RunError
+from rl_service.errors import RunError, UsageError
 from rl_service.storage.state import first_non_finite
 from rl_service.training.inspection import inspect_run
 from support.training_processes import environment, on_call, run_process
@@ -58,13 +58,20 @@ def test_a_fault_in_the_environment_keeps_the_good_steps(run_dir, agent, backend
     assert rows(run_dir)[32][["episode", "step"]].tolist() == (5, 0)
 
 
-def test_a_fault_in_evaluation_does_not_come_back_at_that_step(run_dir):
+def test_an_evaluation_that_failed_is_taken_up_again(run_dir, said):
     kwargs = {"fault": "exception", "fault_at": 60, "spent": str(run_dir.parent / "spent")}
     with pytest.raises(RunError, match=r"While evaluating.*valve"):
         train(run_dir, env_kwargs=kwargs, eval_interval=10, eval_episodes=10)
     assert inspect_run(run_dir)["train_step"] == 10
     resume(run_dir)
-    assert [record["train_step"] for record in metrics(run_dir, "eval")] == [20, 30]
+    assert [record["train_step"] for record in metrics(run_dir, "eval")] == [10, 20, 30]
+    assert "Reusing 8 of 10 episodes" in said.text
+
+
+def test_bad_held_out_conditions_are_refused_at_the_start(run_dir):
+    with pytest.raises(UsageError, match="no_such_argument"):
+        train(run_dir, eval_interval=10, eval_env_kwargs={"no_such_argument": 1})
+    assert not run_dir.exists()
 
 
 @pytest.mark.parametrize(("agent", "backend"), combinations([("sac", "tf_uniform")]))
@@ -126,17 +133,19 @@ def limit_file_size_at(target, count, limit):
 
 WRITES = {
     "checkpoint": ("rl_service.training.saving.Saver.save", 3, 4000),
+    "journal": ("rl_service.storage.journal.Journal.write", 15, 1500),
     "export": ("rl_service.training.exports.PolicyExports.export", 1, 4000),
 }
 
 
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_that_fails_leaves_the_last_checkpoint_whole(tmp_path, run_dir, write):
-    options = TINY | {"hidden_sizes": [32, 32]}
+    options = TINY | {"hidden_sizes": [32, 32], "journal": write == "journal"}
     fault = (limit_file_size_at, *WRITES[write])
     is_export = write == "export"  # whose failure does not fail the run
     stderr = run_process(run_dir, options, fault, export=is_export, status=0 if is_export else 1)
     assert f"File too large. {'It is in the' if is_export else 'The last'} checkpoint" in stderr
+    assert "  Policy  " not in stderr
     report = inspect_run(run_dir, verify=True)
     assert (report["state"], report["damage"]) == ("finished" if is_export else "failed", [])
     assert not list(run_dir.rglob(".tmp-*"))
