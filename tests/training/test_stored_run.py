@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ from rl_service.episodes.files import read_episodes
 from rl_service.evaluation.rollouts import run_episodes
 from rl_service.policies.actor import Actor
 from rl_service.training.inspection import inspect_run
+from support.training_envs import Counter
+from support.training_journals import STEP
+from support.training_processes import run_process, signal_on_call
 from support.training_runs import metrics, newest, resume, rows
 
 STORED = Path(__file__).parents[1] / "fixtures/run_format_1"
@@ -50,3 +54,29 @@ def test_it_resumes(run, said):
     assert 0.98 * temperature < logged[9]["temperature"] < temperature
     (recording,) = run.glob("episodes/*")
     assert sum(map(len, read_episodes(recording))) == 60
+
+
+def test_it_gains_a_journal(run):
+    run_process(
+        run, {"checkpoint_interval": 0}, (signal_on_call, STEP, 15, 9), status=-signal.SIGKILL
+    )
+    report = inspect_run(run)
+    # Six of those calls replayed its running episode.
+    assert (report["env_steps"], report["journal_steps"]) == (45, 8)
+    assert resume(run).env_steps == 60
+
+
+def test_a_killed_run_of_format_2_recovers_from_its_journal(run_dir, said):
+    shutil.copytree(STORED.with_name("run_format_2"), run_dir, copy_function=shutil.copyfile)
+    report = inspect_run(run_dir, verify=True)
+    assert (report["env_steps"], report["journal_steps"], report["damage"]) == (30, 7, [])
+    assert report["digests"] == {
+        "agent": "04cc4b644a0f746e076e882d2b73e6da",
+        "replay": "d811d2f49a5fb983cf591f464e7edcd4",
+    }
+    assert "iteration" in newest(run_dir).parts
+
+    assert resume(run_dir).env_steps == 40 and Counter.steps_by_instance[-1] == 40 - 37
+    assert "default" not in said.text and "truncated" not in said.text
+    assert rows(run_dir)["step"].tolist() == [step % 7 for step in range(40)]
+    assert [record["train_step"] for record in metrics(run_dir, "train")] == [10, 20, 30, 40]
