@@ -41,15 +41,16 @@ class TFUniformBackend:
         self._staged.append(items)
         self._staged_bytes += items.nbytes
         self._added += len(items)
-        if self._staged_bytes > _STAGING_BYTES:
+        if self._staged_bytes > _STAGING_BYTES and not self._graph_may_run:
             self._table.write(*self._take_staged())
 
     def sample(self, batch_size: int, seed: int) -> np.ndarray:
-        return self.sample_in_graph(*self.graph_inputs(batch_size, seed)).numpy()
+        return self._sample_now(self.graph_inputs(batch_size, seed))
 
     def clear(self) -> None:
         self._staged: list[np.ndarray] = []
         self._added = self._staged_bytes = self._newest_key = 0
+        self._graph_may_run = False  # if so, a write from here could overtake its reads and writes
         vars(self).pop("_tree", None)
 
     def close(self) -> None:
@@ -70,7 +71,7 @@ class TFUniformBackend:
         self, batch_size: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs, keys, probabilities = self.graph_inputs_by_priority(batch_size, seed)
-        return self.sample_in_graph(*inputs).numpy(), keys, probabilities
+        return self._sample_now(inputs), keys, probabilities
 
     def graph_signature(self, batch_size: int) -> list[tf.TensorSpec]:
         items = tf.TensorSpec([None, *self._spec.shape], self._spec.dtype)
@@ -101,7 +102,12 @@ class TFUniformBackend:
         """Laid out by key, which unlike a slot is the same after a refill."""
         return SumTree(self._capacity)
 
+    def _sample_now(self, inputs: list[np.ndarray]) -> np.ndarray:
+        self._graph_may_run = False
+        return self.sample_in_graph(*inputs).numpy()
+
     def _inputs_at(self, ages: np.ndarray) -> list[np.ndarray]:
+        self._graph_may_run = True
         return [*self._take_staged(), (self._added - 1 - ages) % self._capacity]
 
     def _take_staged(self) -> tuple[np.ndarray, np.ndarray]:

@@ -163,3 +163,14 @@ def test_a_class_can_be_given_itself():
 def test_a_bad_choice_is_refused(choice, message):
     with pytest.raises(UsageError, match=message):
         open_backend(choice, SPEC, CAPACITY)
+
+
+def test_a_large_add_does_not_overtake_a_graph_that_has_yet_to_run():
+    spec = tf.TensorSpec([200_000], tf.float32)
+    old, new = (np.full((CAPACITY, 200_000), value, np.float32) for value in (1, 2))
+    with opened("tf_uniform", spec) as table:
+        table.add(old)
+        queued = table.graph_inputs(4, seed=0)
+        table.add(new)
+        assert (table.sample_in_graph(*queued).numpy() == 1).all()
+        assert (table.sample(4, seed=0) == 2).all()
