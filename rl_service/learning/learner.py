@@ -39,7 +39,9 @@ class Learner:
         self._replay, self._view = replay, view
         self._updater = Updater(agent, replay, view)
         normalizer = Normalizer(encoding.features.size) if config.normalize_observations else None
-        self._return_scale = ReturnScale(config.gamma) if agent.scales_rewards else None
+        self._return_scale: ReturnScale | None = None
+        if agent.scales_rewards:
+            self._return_scale = ReturnScale(config.gamma, config.clip_reward)
         self.actor = Actor(encoding, self._updater.network, normalizer)  # current once settled
         self._acting = NumpyNetwork.from_state(self.actor.network.state_dict())
         self.acting_step = 0  # the train step of the weights that choose the steps
@@ -157,6 +159,8 @@ class Learner:
         for name, part in self._experience().items():
             if name in parts:
                 part.load_state_dict(copy.deepcopy(parts[name]))
+        if train_step or self._replay.num_frames:  # a warm start keeps its critics' unit
+            self._remeasure_returns(parts.get("return_scale", {}))
         if self._overlaps and (iteration := parts.get("iteration")):
             acting = NumpyNetwork.from_state(iteration["network"])
             self._acting.assign(acting.weights, acting.statistics)
@@ -169,6 +173,12 @@ class Learner:
     def _experience(self) -> dict[str, Normalizer | ReturnScale | Explorer]:
         holders = self.actor.normalizer, self._return_scale, self._explorer
         return {name: each for name, each in zip(EXPERIENCE_PARTS, holders, strict=True) if each}
+
+    def _remeasure_returns(self, saved: State) -> None:
+        if self._return_scale and not self._return_scale.fits(saved):
+            self._return_scale.clear()
+            for rows in self._replay.log.chunks():
+                self._return_scale.update(rows, self._view.rewards(rows))
 
     def _scales_now(self) -> Scales:
         scales = [] if (inputs := self.actor.shift_and_scale()) is None else [inputs]
