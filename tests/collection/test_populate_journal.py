@@ -4,11 +4,13 @@ import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from rl_service.collection.observers import Observer
 from rl_service.storage.run_folder import FolderLost
 from support.training_journals import RECORD, STEP, Site
+from support.training_processes import TrainProcess
 from support.training_runs import TINY, contents, rows, train
 
 FAULTS = {"max_env_faults": 1000}
@@ -38,6 +40,19 @@ def test_a_fault_that_is_no_longer_allowed_does_not_end_the_recovery(run_dir):
     site.kill(40)
     held = site.report["journal_steps"]
     assert held < 39 and site.finish(steps=held, max_env_faults=0) == held
+
+
+def test_an_episode_lost_with_its_worker_is_recovered_as_such(run_dir):
+    options = {"steps": 10**9, "worker_type": "process", "checkpoint_seconds": 0}
+    site = Site(run_dir, options, "Logged", length=10**9, seconds=0.002)
+    with TrainProcess(run_dir, site.options) as process:
+        process.wait_until(lambda: len(site.taken) > 5)
+        psutil.Process(process.pid).children(recursive=True)[-1].kill()
+        process.wait_until(lambda: sum(line.endswith(" 3") for line in site.taken) == 2)
+    held = site.report["journal_steps"]
+    assert site.finish(steps=held, worker_type="inline") == held >= len(site.taken) - 2
+    first = rows(run_dir)[rows(run_dir)["episode"] == 0]
+    assert 5 <= len(first) < held and first[-1]["truncated"]
 
 
 def test_replaying_repeats_only_the_running_episode(run_dir, said):
