@@ -12,7 +12,7 @@ from typing import Any
 from rl_service.config.options import OnResume, fields_of, plain, rules_of
 from rl_service.config.simulator import GivenSimulator
 from rl_service.config.text import dump_yaml
-from rl_service.config.train import TrainConfig, check_budget, overlay
+from rl_service.config.train import TrainConfig, overlay, with_one_budget
 from rl_service.errors import RunError, UsageError
 from rl_service.evaluation.bench import DEFAULT_EPISODES
 from rl_service.evaluation.output import REPORT
@@ -94,7 +94,7 @@ def _sort_options(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
         raise UsageError("Each trial has a run of its own, so use --study_dir, not --run_dir.")
     options = {name: plain(value) for name, value in overlay(request.preset, request.flags).items()}
     options.pop("run_dir", None)
-    check_budget(TrainConfig(**options))
+    with_one_budget(TrainConfig(**options))  # refuses two
     fields = fields_of(TrainConfig)
     passing = [name for name in options if rules_of(fields[name]).on_resume is OnResume.UNSTORED]
     return options, {name: options.pop(name) for name in passing}
