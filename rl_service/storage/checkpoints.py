@@ -107,6 +107,7 @@ class CheckpointStore:
                 kept.add(progress)
             else:
                 files.discard(path)
+                files.sync(self.folder)  # or a power cut could bring it back without its segments
 
 
 def _progress(path: Path) -> object:

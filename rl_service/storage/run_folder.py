@@ -66,10 +66,11 @@ class RunFolder:
         return self._lock.is_taken()
 
     def mark_active(self, active: bool) -> None:
-        """The mark outlives a kill, which is how `inspect` tells one from a clean stop."""
+        """The mark outlives a kill or a power cut, which is how `inspect` tells one from a clean stop."""
         files.check_guards(self.path)
         if active:
             self._active_file.touch()
+            files.sync(self.path)
         else:
             self._active_file.unlink(missing_ok=True)
         self._failed_file.unlink(missing_ok=True)
