@@ -66,7 +66,7 @@ class RunFolder:
         return self._lock.is_taken()
 
     def mark_active(self, active: bool) -> None:
-        """The mark outlives a kill or a power cut, which is how `inspect` tells one from a clean stop."""
+        """The mark outlives a kill or a power cut, so `inspect` can tell one from a clean stop."""
         files.check_guards(self.path)
         if active:
             self._active_file.touch()
