@@ -45,15 +45,15 @@ class Encoding:
             action[..., column] = self.spaces.action.low[column] + code[..., entries].argmax(-1)
         return action
 
-    def decoder(self) -> tuple[np.ndarray, np.ndarray]:
-        """A matrix and an offset that decode an exact code, for graphs."""
-        spaces, matrix = self.spaces, np.zeros((self.actions.code_size, self.spaces.action.size))
-        matrix[np.arange(len(self.continuous)), self.continuous] = spaces.action_radius[
-            self.continuous
-        ]
+    def decoder(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For graphs: an exact code's action is `code @ matrix * scale + offset`."""
+        spaces, is_choice = self.spaces, self.spaces.action.is_choice
+        matrix = np.zeros((self.actions.code_size, spaces.action.size), np.float32)
+        matrix[np.arange(len(self.continuous)), self.continuous] = 1
         for column, entries in zip(self.switches, self.actions.choice_columns, strict=True):
             matrix[entries, column] = np.arange(entries.stop - entries.start)
-        return matrix, np.where(spaces.action.is_choice, spaces.action.low, spaces.action_centre)
+        scale = np.where(is_choice, 1, spaces.action_radius)
+        return matrix, scale, np.where(is_choice, spaces.action.low, spaces.action_centre)
 
     def first_past(self, features: np.ndarray) -> np.ndarray:
         no_action = np.zeros((*features.shape[:-1], self.actions.code_size), np.float32)

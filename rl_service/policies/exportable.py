@@ -172,7 +172,7 @@ class ExportableActor:
         if state:
             joined = tf.concat([tf.ones_like(has_begun), features, code, past], axis=1)
             state = [joined[:, : self._state_size]]
-        return self._to_env_units(tf.cast(code, arithmetic)), list(state)
+        return self._to_env_units(code, arithmetic), list(state)
 
     def _to_features(self, observation: Any) -> tf.Tensor:
         columns = [
@@ -187,14 +187,15 @@ class ExportableActor:
         is_one_hot = features.is_one_hot.astype(np.float32)
         return matches * is_one_hot + picked * (1 - is_one_hot)
 
-    def _to_env_units(self, code: tf.Tensor) -> list[tf.Tensor]:
-        space, dtype = self._spaces.action, code.dtype.as_numpy_dtype
+    def _to_env_units(self, code: tf.Tensor, arithmetic: tf.DType) -> list[tf.Tensor]:
+        space, dtype = self._spaces.action, arithmetic.as_numpy_dtype
         low, high = space.low.astype(dtype), space.high.astype(dtype)
         # Rounded inwards, so that float32 arithmetic cannot overstep a float64 bound.
         low = np.where(low < space.low, np.nextafter(low, high), low)
         high = np.where(high > space.high, np.nextafter(high, low), high)
-        matrix, offset = self._encoding.decoder()
-        flat = tf.matmul(code, matrix.astype(dtype)) + offset.astype(dtype)
+        matrix, scale, offset = self._encoding.decoder()
+        unit = tf.cast(tf.matmul(code, matrix) if self._head.choices else code, arithmetic)
+        flat = unit * scale.astype(dtype) + offset.astype(dtype)
         flat = tf.minimum(tf.maximum(flat, low), high)
         return [
             tf.cast(tf.reshape(flat[:, leaf.columns], [-1, *leaf.shape]), leaf.dtype)

@@ -68,7 +68,10 @@ def path_of(folder: Path, number: int, suffix: str = RECORDS) -> Path:
 
 
 def numbered_files(folder: Path, suffix: str = ".*") -> list[tuple[int, Path]]:
-    return [(int(path.name[:_DIGITS]), path) for path in sorted(folder.glob(_NUMBER + suffix))]
+    try:
+        return [(int(path.name[:_DIGITS]), path) for path in sorted(folder.glob(_NUMBER + suffix))]
+    except FileNotFoundError:  # a live run removes the folder when it is empty
+        return []
 
 
 def header() -> bytes:

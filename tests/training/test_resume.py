@@ -13,7 +13,6 @@ from rl_service.training.inspection import inspect_run
 from support.training_envs import Counter
 from support.training_processes import run_process, signal_on_call
 from support.training_runs import (
-    AGENTS,
     BACKENDS,
     ENVS,
     EVERYTHING,
@@ -38,7 +37,7 @@ def recorded(run_dir):
     return [(each.id, len(each), each.done, np.asarray(each.rewards).tolist()) for each in episodes]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ["sac", "ddpg", pytest.param("td3", marks=pytest.mark.slow)])
 def test_a_twin_stopped_at_every_kind_of_moment_is_bit_identical(tmp_path, run_dir, agent):
     options, twin = EVERYTHING | {"agent": agent}, tmp_path / "twin"
     train(twin, **options)
