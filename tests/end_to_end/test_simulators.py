@@ -122,7 +122,7 @@ def test_a_real_simulator_from_check_env_to_a_verdict(tmp_path, name):
     assert (report["restore"], report["uses_seed"], report["faults"]) == (restore, True, 0)
 
     words = shlex.split(report["train_command"])
-    flags = [*words[words.index("train") + 1 :], *SMALL, "--warmup_steps=20", "--train_steps=200"]
+    flags = [*words[words.index("train") + 1 :], *SMALL, "--warmup_steps=20", "--env_steps=220"]
     flags += ["--checkpoint_interval=15", "--log_interval=5", "--eval_interval=0"]
     kill_after(20, tmp_path, *flags)
     run(tmp_path, "train", "--run_dir=run", *flags)
