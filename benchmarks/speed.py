@@ -47,6 +47,7 @@ TRAINERS = {
     "overlap": Trainer("rl-service, `--overlap=on`", flags=("--overlap=on",)),
     "normalised": Trainer("rl-service, normalised", flags=("--normalize_observations",)),
     "n-step": Trainer("rl-service, `--n_step=3`", flags=("--n_step=3",)),
+    "nojournal": Trainer("rl-service, `--nojournal`", flags=("--nojournal",)),
     "release": Trainer("release 0.1", is_release=True),
     "ours-reverb": Trainer("rl-service, Reverb", backend="reverb"),
     "release-reverb": Trainer("release 0.1, Reverb", backend="reverb", is_release=True),
@@ -57,7 +58,7 @@ TRAINERS = {
 _USUAL = ["ours", "normalised", "n-step", "release", "ours-reverb", "release-reverb", "sbx", "sb3"]
 SETTINGS = {
     "sac-256": (Job("sac", 256), [*_USUAL, "stock"]),
-    "sac-64": (Job("sac", 64), _USUAL),
+    "sac-64": (Job("sac", 64), ["nojournal", *_USUAL]),
     "ddpg-256": (Job("ddpg", 256), ["ours", "release", "sbx"]),
     "sac-256-burst": (Job("sac", 256, burst=32), ["ours", "overlap", "release", "sbx"]),
     "sac-64-burst": (Job("sac", 64, burst=32), ["ours", "overlap", "release", "sbx"]),
