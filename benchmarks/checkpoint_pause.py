@@ -88,6 +88,7 @@ class FullRun:
 
     def __init__(self, folder: Path, held: int) -> None:
         run, self._episodes = RunFolder(folder), episodes()
+        RESOURCES.enter_context(run.locked())
         self.learner, store = open_learner(run, "tf_uniform", held)
         self._replay, self._saves = store.log, itertools.count(1)
         self._saver = Saver(run, self._replay, CONFIG.keep_checkpoints, seconds=0)

@@ -32,6 +32,7 @@ class Contestant:
         from rl_service.learning.assembly import assemble
 
         run, source = RunFolder(folder), episodes()
+        resources.enter_context(run.locked())
         self._learner, store = assemble(config, SacAgent, SPACES, run.replay, resources)
         self._log = store.log
         self._saver = Saver(run, store.log, config.keep_checkpoints, seconds=0)
