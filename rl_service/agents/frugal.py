@@ -18,7 +18,7 @@ from rl_service.networks.graph import Pass, Tensors
 from rl_service.networks.graph_heads import Atoms
 from rl_service.networks.heads import ActionHead
 from rl_service.networks.spec import NetworkSpec
-from rl_service.networks.variables import Network, TrainedNetwork, Variables
+from rl_service.networks.variables import TrainedNetwork, Variables
 
 ATOMS = Atoms(count=101, limit=5.0)
 ACTOR_PERIOD = 3
@@ -68,16 +68,17 @@ class FrugalAgent(SacAgent):
 
     def _learn(self, batch: Batch) -> Update:
         following, penalty = self._next_action(batch)
-        # One batch for both, so that the norms treat a value and its target alike.
+        # Each is normalised beside the other, so that a value and its target are treated alike.
         now = tf.concat([batch.observation, batch.action], axis=1)
-        joined = tf.concat([now, tf.concat([batch.next_observation, following], axis=1)], axis=0)
+        then = tf.concat([batch.next_observation, following], axis=1)
 
-        first, second = (_next_chances(each, joined) for each in self.target_critics)
+        targets = (critic.read() for critic in self.target_critics)
+        first, second = (tf.nn.softmax(each.on_batch(then, now)[0]) for each in targets)
         chances = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
         moved = batch.reward + self.config.gamma * batch.discount * (ATOMS.values - penalty)
         target, rate = ATOMS.project(chances, moved), self.scheduled("learning_rate")
 
-        fits = [_fit(critic, batch, joined, target, rate) for critic in self.critics]
+        fits = [_fit(critic, batch, now, then, target, rate) for critic in self.critics]
         losses, errors = zip(*fits, strict=True)
         self._move_target_critics()
 
@@ -96,17 +97,18 @@ class FrugalAgent(SacAgent):
         return tf.minimum(*(ATOMS.mean(tf.nn.softmax(c.read()(inputs))) for c in self.critics))
 
 
-def _next_chances(critic: Network, joined: tf.Tensor) -> tf.Tensor:
-    return tf.nn.softmax(critic.read().on_batch(joined, slice(tf.shape(joined)[0] // 2, None))[0])
-
-
 def _fit(
-    critic: TrainedNetwork, batch: Batch, joined: tf.Tensor, target: tf.Tensor, rate: tf.Tensor
+    critic: TrainedNetwork,
+    batch: Batch,
+    now: tf.Tensor,
+    then: tf.Tensor,
+    target: tf.Tensor,
+    rate: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One step down the cross-entropy. Returns that, and how far each row's mean was off."""
 
     def loss(network: Pass) -> tuple[tf.Tensor, tuple[tf.Tensor, Tensors]]:
-        logits, statistics = network.on_batch(joined, slice(tf.shape(joined)[0] // 2))
+        logits, statistics = network.on_batch(now, then)
         log_chances = tf.nn.log_softmax(logits)
         cross_entropy = -tf.reduce_sum(target * log_chances, axis=1, keepdims=True)
         return batch.mean(cross_entropy), (log_chances, statistics)

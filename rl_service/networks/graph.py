@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -32,20 +32,20 @@ class Pass:
             x = _apply(layer, x, weights, statistics)
         return x
 
-    def on_batch(self, x: tf.Tensor, rows: slice | None = None) -> tuple[tf.Tensor, Tensors]:
+    def on_batch(self, x: tf.Tensor, beside: tf.Tensor | None = None) -> tuple[tf.Tensor, Tensors]:
         """With batch norms on this batch's own statistics, which it returns too.
 
-        All rows count towards those, but only `rows` go through the last layer.
+        As many rows `beside` it count for half of those. They give no output, and take no gradient.
         """
-        *body, (last, last_weights, _) = self.spec.by_layer(self.weights, self.statistics)
         measured: list[tf.Tensor] = []
-        for layer, weights, _ in body:
+        parts = [x] if beside is None else [x, beside]
+        for layer, weights, _ in self.spec.by_layer(self.weights, self.statistics):
             if isinstance(layer, BatchNorm):
-                x, *statistics = _batch_norm(x, *weights)
+                parts, statistics = _batch_norm(parts, *weights)
                 measured += statistics
             else:
-                x = _apply(layer, x, weights, [])
-        return _apply(last, x if rows is None else x[rows], last_weights, []), measured
+                parts = [_apply(layer, part, weights, []) for part in parts]
+        return parts[0], measured
 
     def constrained(self) -> Tensors:
         """The weights, with the kernels that are to have unit columns scaled so."""
@@ -83,19 +83,34 @@ def _apply(layer: Layer, x: tf.Tensor, weights: Tensors, statistics: Tensors) ->
     return (x - mean) * (scale * tf.math.rsqrt(variance + NORM_EPSILON)) + offset
 
 
-@tf.custom_gradient
-def _batch_norm(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tuple[Tensors, Callable]:
-    """And the batch's mean and variance. Written out, the gradient takes half as many passes."""
-    mean = tf.reduce_mean(x, axis=0)
-    centred = tf.nn.bias_add(x, -mean)
-    variance = tf.reduce_mean(tf.square(centred), axis=0)
+def _batch_norm(parts: Tensors, scale: tf.Tensor, offset: tf.Tensor) -> tuple[Tensors, Tensors]:
+    """The normalised parts, and the mean and variance of all together.
+
+    As in batch renormalisation (Ioffe, 2017), the gradient is that of statistics of the first part
+    alone. So no other part is passed backwards, which saves a fifth of an update.
+    """
+    x, *_ = fixed = [tf.stop_gradient(part) for part in parts]
+    rows = tf.cast(tf.shape(x)[0], x.dtype)
+    mean = _column_sums(*fixed) / (len(parts) * rows)
+    squares = _column_sums(*map(tf.square, fixed)) / (len(parts) * rows)
+    variance = tf.maximum(squares - tf.square(mean), 0)
     inverse = tf.math.rsqrt(variance + NORM_EPSILON)
+    factor = tf.stop_gradient(scale * inverse)
+    shift = tf.stop_gradient(offset - mean * factor)
+    first, *others = (tf.nn.bias_add(part * factor, shift) for part in fixed)
 
-    def gradient(upstream: tf.Tensor, *_: tf.Tensor) -> Tensors:
-        rows = tf.cast(tf.shape(x)[0], x.dtype)
-        by_offset = tf.reduce_sum(upstream, axis=0)
-        by_scale = tf.reduce_sum(upstream * centred, axis=0) * inverse
-        rest = tf.nn.bias_add(upstream - centred * (by_scale * inverse / rows), -by_offset / rows)
-        return rest * (scale * inverse), by_scale, by_offset
+    # Written out, it takes half as many passes over the batch.
+    def gradient(upstream: tf.Tensor) -> Tensors:
+        by_offset = _column_sums(upstream)
+        by_scale = (_column_sums(upstream * x) - mean * by_offset) * inverse
+        slope = by_scale * inverse / rows
+        rest = tf.nn.bias_add(upstream - x * slope, mean * slope - by_offset / rows)
+        return rest * factor, by_scale, by_offset
 
-    return (tf.nn.bias_add(centred * (scale * inverse), offset), mean, variance), gradient
+    with_gradient = tf.custom_gradient(lambda *_: (tf.identity(first), gradient))
+    return [with_gradient(parts[0], scale, offset), *others], [mean, variance]
+
+
+def _column_sums(*parts: tf.Tensor) -> tf.Tensor:
+    # This op is `reduce_sum` over rows, at twice its speed.
+    return tf.add_n([tf.raw_ops.BiasAddGrad(out_backprop=part) for part in parts])

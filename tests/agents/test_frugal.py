@@ -1,6 +1,7 @@
 """The frugal update, held to a plain statement of its maths in NumPy and float64."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,22 +42,48 @@ def make_agent(rate=0.0):
     return agent
 
 
+def layers(weights, sizes):
+    """Each block's kernel, scale and offset, then the head's kernel and bias."""
+    for inputs, width in itertools.pairwise(sizes[:-1]):
+        ends = np.cumsum([inputs * width, width, width])
+        kernel, scale, offset, weights = np.split(weights.astype(np.float64), ends)
+        yield kernel.reshape(inputs, width), scale, offset
+    yield weights[: -sizes[-1]].reshape(sizes[-2:]), weights[-sizes[-1] :]
+
+
+def normed_relu(x, mean, variance, scale, offset):
+    return np.maximum((x - mean) / np.sqrt(variance + 1e-3) * scale + offset, 0)
+
+
 def forward(weights, sizes, x, statistics=None):
     """Dense, batch norm, ReLU; on the given statistics, or else the batch's, which it returns."""
+    *blocks, (head, bias) = layers(weights, sizes)
     measured = []
-    for inputs, width in itertools.pairwise(sizes[:-1]):
-        kernel, scale, offset, weights = np.split(
-            weights, np.cumsum([inputs * width, width, width])
-        )
-        x = x @ kernel.reshape(inputs, width).astype(np.float64)
+    for kernel, scale, offset in blocks:
+        x = x @ kernel
         mean, variance = x.mean(0), x.var(0)
         measured += [mean, variance]
         if statistics is not None:
-            mean, variance, statistics = np.split(statistics, [width, 2 * width])
-        x = np.maximum((x - mean) / np.sqrt(variance + 1e-3) * scale + offset, 0)
-    return x @ weights[: -sizes[-1]].reshape(sizes[-2:]) + weights[-sizes[-1] :], np.hstack(
-        measured
-    )
+            mean, variance, statistics = np.split(statistics, [len(scale), 2 * len(scale)])
+        x = normed_relu(x, mean, variance, scale, offset)
+    return x @ head + bias, np.hstack(measured)
+
+
+def renormalised(weights, start, joined):
+    """A critic on the first half of `joined`, at weights that have moved a little from `start`.
+
+    The statistics are those of all rows at `start`, and move as those of the first half do.
+    """
+    *blocks, (head, bias) = layers(weights, CRITIC)
+    x = joined[:ROWS]
+    *old_blocks, _ = layers(start, CRITIC)
+    for (kernel, *affine), (old_kernel, *old_affine) in zip(blocks, old_blocks, strict=True):
+        x, joined = x @ kernel, joined @ old_kernel
+        mean, variance, old_x = joined.mean(0), joined.var(0), joined[:ROWS]
+        widening = ((x - mean) ** 2 - (old_x - mean) ** 2).mean(0)
+        x = normed_relu(x, mean + (x - old_x).mean(0), variance + widening, *affine)
+        joined = normed_relu(joined, mean, variance, *old_affine)
+    return x @ head + bias
 
 
 def softmax(logits):
@@ -100,14 +127,16 @@ def test_the_losses_and_their_gradients():
     metrics, after = update(agent, batch), agent.state_dict()
     joined, target = joined_and_target(before, batch, normals[0])
 
-    def critic_loss(weights):
-        return -np.sum(target * np.log(softmax(forward(weights, CRITIC, joined)[0][:ROWS]))) / ROWS
+    def critic_loss(start, weights):
+        return -np.sum(target * np.log(softmax(renormalised(weights, start, joined)))) / ROWS
 
     critics = [before["critic"][f"weights_{index}"] for index in (0, 1)]
-    assert_close(metrics["critic_loss"], sum(map(critic_loss, critics)))
+    assert_close(metrics["critic_loss"], sum(map(critic_loss, critics, critics)))
     remembered = []
     for index, weights in enumerate(critics):
-        assert_is_gradient(gradient(agent, f"critic_{index}"), critic_loss, weights)
+        assert_is_gradient(
+            gradient(agent, f"critic_{index}"), partial(critic_loss, weights), weights
+        )
         old, new = before["critic"][f"statistics_{index}"], forward(weights, CRITIC, joined)[1]
         remembered.append(0.8 * old + 0.2 * new)
         assert_close(after["critic"][f"statistics_{index}"], remembered[-1])

@@ -42,8 +42,8 @@ def test_the_two_passes_agree_and_the_spec_is_stored(activation, norm):
 
 def test_a_batch_pass_is_the_plain_one_on_the_statistics_that_it_measured():
     network = unusual(NetworkSpec(SIZES, norm="batch"))
-    outputs, statistics = network.read().on_batch(tf.constant(INPUTS), slice(4))
-    np.testing.assert_allclose(outputs, in_numpy(network, statistics)(INPUTS[:4]), atol=1e-5)
+    outputs, statistics = network.read().on_batch(*tf.split(INPUTS, 2))
+    np.testing.assert_allclose(outputs, in_numpy(network, statistics)(INPUTS[:8]), atol=1e-5)
     first = INPUTS @ network.read().weights[0].numpy()
     np.testing.assert_allclose(statistics[:2], [first.mean(0), first.var(0)], rtol=1e-4)
 
