@@ -47,8 +47,10 @@ class FrugalAgent(SacAgent):
             "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.995),
             "n_step": 3 if task.action_size <= 3 else 1,
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
-            "warmup_steps": min(max(task.env_steps // 10, 200), 2500),
-            "learning_rate": f"linear:1e-3:1e-4:{max(task.train_steps, 1)}",
+            "batch_size": 128,
+            "tau": 0.02,
+            "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
+            "learning_rate": f"linear:1.5e-3:3e-4:{max(task.train_steps, 1)}",
         }
 
     @classmethod

@@ -89,25 +89,31 @@ def _highest(scores: tf.Tensor) -> tf.Tensor:
 
 @dataclass(frozen=True)
 class Atoms:
-    """A distribution of returns as logits on evenly spaced values (Bellemare et al., 2017)."""
+    """A distribution of returns as logits on fixed values (Bellemare et al., 2017).
 
-    count: int
+    The values are evenly spaced in their signed square root. A few disasters set the scale, and
+    ordinary returns would otherwise fall on a handful of atoms around zero.
+    """
+
+    count: int  # odd, so that one is at zero
     limit: float
 
     @property
     def values(self) -> np.ndarray:
-        return np.linspace(-self.limit, self.limit, self.count, dtype=np.float32)
+        roots = np.linspace(-1, 1, self.count)
+        return np.asarray(self.limit * roots * np.abs(roots), np.float32)
 
     def mean(self, chances: tf.Tensor) -> tf.Tensor:
         return tf.matmul(chances, self.values[:, None])
 
     def project(self, chances: tf.Tensor, moved_to: tf.Tensor) -> tf.Tensor:
-        """Shares each moved atom's chance between the two fixed ones beside it."""
-        last, rows = self.count - 1, tf.shape(chances)[0]
-        place = tf.clip_by_value((moved_to + self.limit) * (last / (2 * self.limit)), 0, last)
-        lower = tf.minimum(tf.floor(place), last - 1)
-        upper_share = chances * (place - lower)
-        index = tf.cast(lower, tf.int32) + self.count * tf.range(rows)[:, None]
+        """Shares each moved atom's chance between its two fixed neighbours, keeping its mean."""
+        half, rows = (self.count - 1) / 2, tf.shape(chances)[0]
+        # In units where the atoms are at 0, +-1, +-4, +-9 and so on.
+        square = tf.clip_by_value(moved_to * (half**2 / self.limit), -(half**2), half**2)
+        lower = tf.minimum(tf.floor(tf.sign(square) * tf.sqrt(tf.abs(square))), half - 1)
+        upper_share = chances * (square - lower * tf.abs(lower)) / tf.abs(2 * lower + 1)
+        index = tf.cast(lower + half, tf.int32) + self.count * tf.range(rows)[:, None]
         shares = tf.stack([chances - upper_share, upper_share])
         flat = tf.math.unsorted_segment_sum(shares, tf.stack([index, index + 1]), rows * self.count)
         return tf.reshape(flat, tf.shape(chances))

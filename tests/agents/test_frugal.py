@@ -22,7 +22,7 @@ from rl_service.config.train import TrainConfig
 from rl_service.networks.heads import ActionHead
 
 GAMMA, TEMPERATURE, FACTOR, TAU = 0.9, 0.2, 1.7, 0.1
-ATOMS = np.linspace(-5, 5, 101)
+ATOMS = np.array([5 * np.sign(k) * (k / 50) ** 2 for k in range(-50, 51)])
 ACTOR = (OBSERVATION_SIZE, *HIDDEN, 2 * ACTION_SIZE)
 CRITIC = (OBSERVATION_SIZE + ACTION_SIZE, *HIDDEN, len(ATOMS))
 
@@ -111,7 +111,7 @@ def joined_and_target(state, batch, normal):
     assert 0 < is_first.sum() < ROWS
     moved = FACTOR * batch.reward + GAMMA * batch.discount * (ATOMS - temperature * log_prob)
     assert np.abs(moved).max() > 5
-    nearness = np.maximum(1 - np.abs(np.clip(moved, -5, 5)[:, :, None] - ATOMS) / 0.1, 0)
+    nearness = np.stack([np.interp(moved, ATOMS, peak) for peak in np.eye(len(ATOMS))], axis=2)
     return joined, np.einsum("ri,rij->rj", np.where(is_first, first, second), nearness)
 
 
