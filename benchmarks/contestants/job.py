@@ -87,7 +87,7 @@ def started(module: str, job: Job, python: str | Path = sys.executable) -> Itera
     with (
         tempfile.TemporaryDirectory() as folder,
         open(errors := Path(folder, "stderr"), "w") as stderr,
-        subprocess.Popen(command, cwd=folder, env=_variables(job), stderr=stderr, **pipes) as child,
+        subprocess.Popen(command, cwd=folder, env=variables(job), stderr=stderr, **pipes) as child,
     ):
         try:
             yield Contestant(child, f"{module}, for {job}", errors)
@@ -104,7 +104,7 @@ def measure(module: str, job: Job) -> dict[str, float]:
 
 def run_fresh(command: Sequence[str | Path]) -> tuple[float, str]:
     """Runs on the CPU, in an empty folder. Returns the time of the launch, and the output."""
-    options = {"env": _variables(Job()), "capture_output": True, "text": True}
+    options = {"env": variables(Job()), "capture_output": True, "text": True}
     with tempfile.TemporaryDirectory() as folder:
         launched = time.time()
         done = subprocess.run(command, cwd=folder, timeout=_PATIENCE, **options)
@@ -113,6 +113,6 @@ def run_fresh(command: Sequence[str | Path]) -> tuple[float, str]:
     return launched, done.stdout
 
 
-def _variables(job: Job) -> dict[str, str]:
+def variables(job: Job) -> dict[str, str]:
     paths = os.pathsep.join((str(_BENCHMARKS), job.source))
     return os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}

@@ -44,7 +44,8 @@ class FrugalAgent(SacAgent):
             "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
-            "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.995),
+            # With a longer horizon, what can fail learns to stand still and stays so.
+            "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.99),
             "n_step": 3 if task.action_size <= 3 else 1,
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "batch_size": 128,
