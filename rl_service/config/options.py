@@ -157,7 +157,9 @@ def _to_int(value: Any) -> int:
     refuse_grouped(value)
     try:
         number = decimal.Decimal(str(value))
-        if abs(number) < 2**63 and number == int(number):
+        if number.is_finite() and abs(number) >= 2**63:
+            raise ValueError("smaller than 2^63")
+        if number.is_finite() and number == int(number):
             return int(number)
     except decimal.DecimalException:
         pass

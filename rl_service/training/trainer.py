@@ -161,7 +161,7 @@ class Trainer:
             "config": stored_values(self._config),
             "names": self._names,
             "loop": self._loop.state_dict(),
-            "learner": self._triggers.state_dict(),
+            "learner": self._triggers.state_dict(),  # its name in the released format
             "collector": self.collector.state_dict(),
             "measures": self._events.measures.state_dict(),
         }

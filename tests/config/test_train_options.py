@@ -54,6 +54,8 @@ def test_text_means_the_same_in_a_flag_and_in_yaml(tmp_path, name, text, value):
         ("agent:", "agent is empty, but must be one of sac, frugal, ddpg, td3"),
         ("batch_size: yes", "whole number"),
         ("batch_size: 0", "at least 1"),
+        ("train_steps: 9223372036854775808", r"smaller than 2\^63"),
+        ("train_steps: .inf", "whole number"),
         ("rnd_weight: linear:1:0", "linear:FROM:TO:STEPS"),
         ("rnd_weight: step:1:-1:5", "at least 0"),
         ("seed: 1\nseed: 2", "line 2.*appears twice"),
