@@ -117,7 +117,7 @@ class ActorCriticAgent(tf_agent.TFAgent):
             bonus, metrics = self.rnd.update(batch.next_observation, rate)
             weight = self.scheduled("rnd_weight", self.rnd.schedule_offset)
             if self.scales_rewards:  # returns then spread by about 1, and so must its sum
-                weight *= 1 - self.config.gamma
+                weight *= (1 - self.config.gamma) or 0.01  # 1 leaves discounting to the simulator
             batch = batch._replace(reward=batch.reward + weight * bonus)
         batch = batch._replace(
             observation=self._normalized(batch.observation),

@@ -1,24 +1,21 @@
 """How large returns are, for an agent whose critic has a fixed range."""
 
-import logging
-
 import numpy as np
 
 from rl_service.episodes.steps import ends_episode
+from rl_service.learning.freak_rewards import FreakWatch
 from rl_service.storage.state import State
-
-log = logging.getLogger(__name__)
 
 _RANGE = 5.0  # the largest return met is scaled to no more than this
 _LARGEST_FACTOR = 1e30  # for rewards that are all zero so far
-_FREAK_RISE, _SETTLED_AFTER = 1000, 100  # times the scale so far; simulator steps
+_NEGLIGIBLE_SHARE = 0.01  # of a return, that lies past a time limit
 
 
 class ReturnScale:
     """The moments of each episode's running discounted sum of rewards, in float64."""
 
     def __init__(self, gamma: float, clip_reward: float | None = None) -> None:
-        self._gamma, self._has_warned = gamma, False
+        self._gamma, self._freaks = gamma, FreakWatch()
         self._options = {"gamma": gamma, "clip_reward": clip_reward}
         self.clear()
 
@@ -33,27 +30,22 @@ class ReturnScale:
         return 1 / max(spread, self._largest / _RANGE, 1 / _LARGEST_FACTOR)
 
     def update(self, rows: np.ndarray, rewards: np.ndarray) -> None:
-        columns = rows["episode"].tolist(), rewards.tolist(), ends_episode(rows).tolist()
-        for index, (episode, reward, is_last) in enumerate(zip(*columns, strict=True)):
+        self._freaks.update(rows, rewards)
+        columns = rows["episode"], rows["step"], rewards, rows["discount"], ends_episode(rows)
+        for episode, step, reward, discount, is_last in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
             total = self._gamma * self._running.pop(episode, 0.0) + reward
-            if not is_last:
-                self._running[episode] = total
-            is_record = abs(total) > self._largest > 0 and self._count >= _SETTLED_AFTER
-            before = self.factor if is_record else 0.0
             self._count += 1
-            step = total - self._mean
-            self._mean += step / self._count
-            self._squares += step * (total - self._mean)
+            change = total - self._mean
+            self._mean += change / self._count
+            self._squares += change * (total - self._mean)
+            if not is_last:
+                self._running[episode] = discount * total
+            # The critic looks past a time limit, where a short episode has most of its return.
+            elif _NEGLIGIBLE_SHARE < (unseen := (self._gamma * discount) ** (step + 1)) < 1:
+                total /= 1 - unseen
             self._largest = max(self._largest, abs(total))
-            if is_record and before > _FREAK_RISE * self.factor and not self._has_warned:
-                self._has_warned = True
-                log.warning(
-                    "The reward of %g at step %d of episode %d dwarfs all before it, so frugal "
-                    "can hardly tell the others apart. If it is a freak, set --clip_reward.",
-                    reward,
-                    rows["step"][index] + 1,
-                    episode,
-                )
 
     def fits(self, state: State) -> bool:
         """Whether that was measured with these options, as far as it says."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -136,10 +137,11 @@ def _require_alike(sources: Sequence[PolicySource], given: GivenSimulator) -> No
             source.run.bind(first.run.actor.spaces)
         except UsageError:
             name, theirs, ours = source.run.actor.spaces.differences(first.run.actor.spaces)[0]
+            ours, theirs = (textwrap.shorten(space, 150) for space in (ours, theirs))
             raise UsageError(
                 f"{first.name} and {source.name} have unlike spaces, so they cannot meet the same "
-                f"episodes. Compare them apart. The {name} of one is {ours:.150}, and of the "
-                f"other {theirs:.150}."
+                f"episodes. Compare them apart. The {name} of one is {ours}, and of the "
+                f"other {theirs}."
             ) from None
         for option in _DECIDE_EPISODES:
             if (ours := specs[0].options()[option]) != (theirs := spec.options()[option]):

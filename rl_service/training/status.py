@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from rl_service.collection.observers import Observer
+from rl_service.evaluation.tables import counted
 from rl_service.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,11 @@ class StatusObserver(Observer):
         elif metrics["event"] == "eval":
             self._evaluation_steps, mean, faults = 0, metrics["mean_return"], metrics.get("faults")
             log.info(
-                "Evaluation at %s simulator steps, train step %s: %s over %d episodes%s.",
+                "Evaluation at %s simulator steps, train step %s: %s over %s%s.",
                 f"{metrics['env_steps']:,}",
                 f"{metrics['train_step']:,}",
                 "no return" if mean is None else f"mean return {mean:,.1f}",
-                len(metrics["returns"]),
+                counted(len(metrics["returns"]), "episode"),
                 f", of which {faults} met a fault" if faults else "",
             )
 
