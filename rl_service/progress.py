@@ -49,7 +49,8 @@ class Progress:
     def _figures(self, seconds: float) -> str:
         rate = (self._done - self._done_at_start) / seconds
         count = f"{self._done:,}" + (f"/{self._total:,}" if self._total else "")
-        parts = [count, f"{rate:,.{0 if rate >= 10 else 2}f} {self._unit}/s"]
+        shown, per = (rate * 3600, "h") if 0 < rate < 0.1 else (rate, "s")
+        parts = [count, f"{shown:,.{0 if shown >= 10 else 2}f} {self._unit}/{per}"]
         if self._total and rate:
             left = round(max(self._total - self._done, 0) / rate)
             parts.append(f"{datetime.timedelta(seconds=left)} left")
