@@ -38,7 +38,7 @@ class Pass:
         As many rows `beside` it count for half of those. They give no output, and take no gradient.
         """
         measured: list[tf.Tensor] = []
-        parts = [x] if beside is None else [x, beside]
+        parts: Tensors = [x] if beside is None else [x, beside]
         for layer, weights, _ in self.spec.by_layer(self.weights, self.statistics):
             if isinstance(layer, BatchNorm):
                 parts, statistics = _batch_norm(parts, *weights)

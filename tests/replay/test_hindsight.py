@@ -4,11 +4,11 @@ import collections
 
 import numpy as np
 import pytest
-from goal_kit import Slider, play
 from replay_kit import BACKENDS, FIRST, LAST, MID
 from tf_agents.specs import ArraySpec
 from tf_agents.trajectories import Trajectory
 
+from goal_kit import Slider, play
 from rl_service import ReplayBufferManager
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError

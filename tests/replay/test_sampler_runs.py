@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from goal_kit import Slider
 
+from goal_kit import Slider
 from rl_service import load_policy
 from rl_service.errors import RunError, UsageError
 from rl_service.replay.prioritized import PrioritizedSampler
