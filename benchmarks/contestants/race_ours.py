@@ -1,0 +1,45 @@
+"""`frugal` in race.py, at its defaults for 20,000 steps. It logs, journals and saves as usual."""
+
+import sys
+from typing import Any
+
+import rl_service
+from contestants.course import EVERY, Judge
+from contestants.job import ENV
+from rl_service.training.evaluating import Evaluations
+
+BUDGET = 20_000
+UPDATES_A_STEP = 2
+
+
+class StepCount(rl_service.Observer):
+    total = 0
+
+    def on_step(self, step: Any) -> None:
+        self.total += 1
+
+
+def main(agent: str, seed: int) -> None:
+    steps, judge, usual = StepCount(), Judge(), Evaluations.evaluate
+
+    # The run's own evaluation is the moment at which the actor is at rest.
+    def evaluate(self: Evaluations, actor: Any, *others: Any) -> dict[str, Any]:
+        judge.report(steps.total, lambda seen: actor.greedy(seen)[0])
+        return usual(self, actor, *others)
+
+    Evaluations.evaluate = evaluate
+    config = rl_service.TrainConfig(
+        agent=agent,
+        env=ENV,
+        env_steps=BUDGET,
+        seed=seed,
+        run_dir="run",
+        replay_backend="tf_uniform",
+        eval_interval=EVERY * UPDATES_A_STEP,
+        eval_episodes=1,
+    )
+    rl_service.train(config, [steps])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
