@@ -48,7 +48,7 @@ def one_by_one(policy: Policy) -> Choose:
 
 
 class Collector:
-    """Episodes run on from call to call: only the environment, or a fault of it, ends one.
+    """Episodes run on from call to call: only the environment, a limit or a fault ends one.
 
     While the journal holds records they answer in the environments' place, and the episodes are
     dormant. `check_for_stop` may raise while one is brought back.

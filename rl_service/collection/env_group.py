@@ -55,12 +55,17 @@ class EnvGroup:
         self._faults_in_a_row: collections.Counter[int] = collections.Counter()
         self._emptied: set[int] = set()  # workers replaced between two steps of their episode
         self._can_render = True
+        self._short_episodes, self._short_steps = 0, 0
 
     def __len__(self) -> int:
         return len(self._pool)
 
     def close(self) -> None:
         self._pool.close()
+
+    def shorten_first_episodes(self, count: int, steps: int) -> None:
+        """Episodes with an id below `count` are truncated after that many steps."""
+        self._short_episodes, self._short_steps = count, steps
 
     def begin(self, starts: Mapping[int, tuple[int, int]]) -> None:
         """Resets each of those workers for an (episode id, seed). Raises after trying all."""
@@ -108,6 +113,8 @@ class EnvGroup:
                 self._pool.forgive(index)
                 episode = self.episodes[index]
                 answer = self.spec.interpret(answer, episode.length + 1, episode.moment.discount)
+                if episode.id < self._short_episodes and episode.length + 1 >= self._short_steps:
+                    answer = answer._replace(truncated=answer.truncated or not answer.terminated)
             if not isinstance(answer, WorkerLost):
                 results[index] = self.enter_step(index, actions[index], answer)
                 on_result(index, results[index])

@@ -77,6 +77,10 @@ class TrainConfig(SimulatorOptions, RemembersGiven):
         "Random simulator steps before the first update. A starter buffer's count.",
         minimum=0,
     )
+    short_episodes: int = _collecting(
+        0, "How many of the first episodes are truncated at --short_episode_steps.", minimum=0
+    )
+    short_episode_steps: int = _collecting(200, "The length of those episodes.", minimum=1)
     collect_steps_per_iteration: int = _collecting(
         1, "Simulator steps in each environment an iteration; 0 is offline.", minimum=0
     )

@@ -68,6 +68,7 @@ class Trainer:
         own = [self._events, self._status, *self._records.observers]
         audience = Audience(envs.spaces, own, observers)
         self._journal, faults = Journal(), FaultPolicy.of(vars(config))
+        envs.shorten_first_episodes(config.short_episodes, config.short_episode_steps)
         self.collector: Collector = Collector(
             envs,
             replay,
