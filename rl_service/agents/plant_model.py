@@ -48,7 +48,7 @@ class PlantModel:
     """One network for the change of the signals, and one for the reward and for terminations."""
 
     def __init__(self, chain: Chain, spec_of: Callable[[int, int], NetworkSpec], seed: int) -> None:
-        self._chain, spaces = chain, chain.spaces
+        self._chain, spaces = chain, chain.row_spaces
         self._widths = {"observation": spaces.observation.size, **spaces.columns}
         is_choice = {
             "observation": spaces.observation.is_choice,
@@ -59,12 +59,16 @@ class PlantModel:
         self._centre = spaces.action_centre.astype(np.float32)
         self._radius = np.float32(np.where(spaces.action_radius > 0, spaces.action_radius, 1))
         signals, actions = len(self._is_number), 2 * spaces.action.size + chain.actions.code_size
+        hidden = sum(spaces.columns[name] for name in spaces.results)
+        self._least_variance = np.array([1e-6] * actions + [1e-30] * hidden, np.float32)
+        actions += hidden
         inputs = chain.input_size + actions
         self.change = TrainedNetwork(spec_of(inputs, signals), derive_seed(seed, "change"))
         self.payoff = TrainedNetwork(spec_of(inputs, 2), derive_seed(seed, "payoff"))
         sizes = {"change": signals, "action": actions, "action_squares": actions}
         sizes |= dict.fromkeys(("reward", "reward_squares", "ends", "excess"), 1)
         self.means = {name: tf.Variable(tf.zeros(size)) for name, size in sizes.items()}
+        self.mean_error = tf.Variable(tf.zeros(signals))  # of each signal's change, with limits
 
     def variables(self) -> tuple[Variables, Variables]:
         """Its own, and its optimisers'."""
@@ -93,9 +97,9 @@ class PlantModel:
         change = tf.math.divide_no_nan(change, unit)
         reward = tf.clip_by_value(self._standard_reward(steps.reward), -CLIP, CLIP)
 
-        def change_loss(network: Pass) -> tuple[tf.Tensor, None]:
+        def change_loss(network: Pass) -> tuple[tf.Tensor, tf.Tensor]:
             error = (network(tf.concat([inputs, actions], 1)) - change) * self._is_number
-            return tf.reduce_mean(tf.sqrt(1 + tf.square(error)) - 1), None
+            return tf.reduce_mean(tf.sqrt(1 + tf.square(error)) - 1), error
 
         def payoff_loss(network: Pass) -> tuple[tf.Tensor, None]:
             guess, logit = tf.split(network(tf.concat([next_inputs, actions], 1)), 2, axis=1)
@@ -103,13 +107,15 @@ class PlantModel:
             # Squared, since a rare bad step may be all that matters.
             return tf.reduce_mean(tf.square(guess - reward) + ending), None
 
-        losses = {}
+        losses, errors = {}, {}
         for name, network, loss in (
             ("model_loss", self.change, change_loss),
             ("reward_loss", self.payoff, payoff_loss),
         ):
-            losses[name], _ = network.minimize(loss, rate)
+            losses[name], errors[name] = network.minimize(loss, rate)
             network.weights.assign_sub(rate * WEIGHT_DECAY * network.weights, read_value=False)
+        if self._chain.limits:
+            _follow(self.mean_error, unit * tf.abs(errors["model_loss"]), train_step)
         return losses
 
     def replayer(self, stretches: Batch) -> Callable[..., Replayed]:
@@ -161,10 +167,10 @@ class PlantModel:
         return replay
 
     def _turn(self, signals: tf.Tensor, state: tf.Tensor, batch: Batch) -> tuple[Turn, tf.Tensor]:
-        turn = Turn(self._chain, OPS, self._named(signals), state)
+        turn = Turn(self._chain, OPS, self.named(signals), state)
         return turn, self._chain.to_network(OPS, turn.inputs, batch.statistics)
 
-    def _named(self, signals: tf.Tensor) -> dict[str, tf.Tensor]:
+    def named(self, signals: tf.Tensor) -> dict[str, tf.Tensor]:
         parts = tf.split(signals, list(self._widths.values()), axis=1)
         return dict(zip(self._widths, parts, strict=True))
 
@@ -172,11 +178,15 @@ class PlantModel:
         self, turn: Turn, signals: tf.Tensor, action: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """What the model sees of an action: itself, its distance from the controller's, and its
-        code. And the stages' next state.
+        code; and with it the limited numbers, which the policy cannot see. And the next state.
         """
         code, state = turn.applied(action)
-        distance = (action - self._named(signals)[CONTROLLER_ACTION]) / self._radius
-        return tf.concat([(action - self._centre) / self._radius, distance, code], 1), state
+        values = self.named(signals)
+        distance = (action - values[CONTROLLER_ACTION]) / self._radius
+        hidden = [values[name] for name in self._chain.row_spaces.results]
+        return tf.concat(
+            [(action - self._centre) / self._radius, distance, code, *hidden], 1
+        ), state
 
     def _recorded(self, steps: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         turn, inputs = self._turn(steps.signals, steps.state, steps)
@@ -185,7 +195,7 @@ class PlantModel:
 
     def _standardiser(self) -> Callable[[tf.Tensor], tf.Tensor]:
         mean = self.means["action"].value()
-        scale = tf.math.rsqrt(self.means["action_squares"] + 1e-6)
+        scale = tf.math.rsqrt(self.means["action_squares"] + self._least_variance)
         return lambda actions: OPS.clip((actions - mean) * scale, -CLIP, CLIP)
 
     def _standard_reward(self, reward: tf.Tensor) -> tf.Tensor:
@@ -199,12 +209,10 @@ class PlantModel:
         actions: tf.Tensor,
         train_step: tf.Tensor,
     ) -> None:
-        share, means = 1 / tf.minimum(tf.cast(train_step + 1, tf.float32), MEMORY), self.means
+        means = self.means
 
         def follow(name: str, rows: tf.Tensor) -> None:
-            means[name].assign_add(
-                share * (tf.reduce_mean(rows, 0) - means[name]), read_value=False
-            )
+            _follow(means[name], rows, train_step)
 
         follow("change", tf.abs(change))
         follow("action", actions)
@@ -217,6 +225,11 @@ class PlantModel:
         standard = self._standard_reward(reward)
         follow("ends", has_ended)
         follow("excess", has_ended * (standard - tf.clip_by_value(standard, -CLIP, CLIP)))
+
+
+def _follow(mean: tf.Variable, rows: tf.Tensor, train_step: tf.Tensor) -> None:
+    share = 1 / tf.minimum(tf.cast(train_step + 1, tf.float32), MEMORY)
+    mean.assign_add(share * (tf.reduce_mean(rows, 0) - mean), read_value=False)
 
 
 def over_steps(network: Pass, x: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_service.agents.base import Agent, Batch, Metrics, Update
+from rl_service.agents.limit_penalty import LimitPenalty
 from rl_service.agents.plant_model import PlantModel, Replayed, over_steps
 from rl_service.agents.stretch_view import StretchView
 from rl_service.config.agents import AgentOptions, Task
@@ -54,6 +55,7 @@ class RefineAgent(Agent):
             self.actor.spec, derive_seed(seed, "actor"), _GRADIENT_LENGTH
         )
         self.model = PlantModel(chain, self._model_spec, seed)
+        self.penalty = LimitPenalty(chain.limits, self.model) if chain.limits else None
         value = self._model_spec(chain.input_size, 1), derive_seed(seed, "value")
         self.value, self.target_value = TrainedNetwork(*value), Network(*value)
         self.figures = {name: tf.Variable(0.0) for name in _FIGURES}
@@ -95,6 +97,7 @@ class RefineAgent(Agent):
             | self.figures,
             "critic": model | {"value": self.value.weights, "target": self.target_value.weights},
             "optimizers": optimizers,
+            **({"multipliers": self.penalty.variables()} if self.penalty else {}),
         }
 
     def _model_spec(self, inputs: int, outputs: int) -> NetworkSpec:
@@ -120,6 +123,7 @@ class RefineAgent(Agent):
         improves, checks = (has_model & (clock % n == 0) for n in (STRETCH_PERIOD, CHECK_PERIOD))
         tf.cond(improves, lambda: self._improve(stretches), lambda: None)
         tf.cond(checks, lambda: self._check(stretches, noise), lambda: None)
+        losses |= self.penalty.figures() if self.penalty else {}
         return losses | {name: figure.value() for name, figure in self.figures.items()}
 
     def _improve(self, stretches: Batch) -> None:
@@ -128,14 +132,17 @@ class RefineAgent(Agent):
         is_real = tf.reshape(stretches.is_real, [STRETCH_STEPS, STRETCHES, 1])
         no_noise = tf.zeros([STRETCH_STEPS, STRETCHES, self.head.continuous])
 
-        def policy_loss(policy: Pass) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
+        def policy_loss(policy: Pass) -> tuple[tf.Tensor, tuple[Replayed, tf.Tensor]]:
             replayed = replay(policy, no_noise)
             payoff = replayed.reward - self._cost(replayed)
             returns = self._returns(stretches, replayed, payoff, target(replayed.inputs[-1]))
-            return -tf.reduce_mean(returns[0]), (replayed.inputs[:-1], returns)
+            return -tf.reduce_mean(returns[0]), (replayed, returns)
 
         rate = self.actor_rate() * (1 if self.config.actor_learning_rate else POLICY_RATE)
-        actor_loss, (inputs, returns) = self.policy_network.minimize(policy_loss, rate)
+        actor_loss, (replayed, returns) = self.policy_network.minimize(policy_loss, rate)
+        inputs = replayed.inputs[:-1]
+        if self.penalty:
+            self.penalty.adapt(self.penalty.nearness(replayed), is_real)
 
         def value_loss(value: Pass) -> tuple[tf.Tensor, None]:
             return tf.reduce_mean(is_real * tf.square(over_steps(value, inputs) - returns)), None
@@ -174,6 +181,8 @@ class RefineAgent(Agent):
             moves = tf.sqrt(tf.square(replayed.action[1:] - replayed.action[:-1]) + 1e-8)
             moved = tf.pad(tf.reduce_sum(moves, 2, keepdims=True), [[1, 0], [0, 0], [0, 0]])
             cost += self.config.move_penalty * moved
+        if self.penalty:
+            cost += self.penalty.cost(self.penalty.nearness(replayed))
         return cost
 
     def _returns(

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import tensorflow as tf
 from rl_service.episodes.steps import NEXT, ends_episode
 from rl_service.networks.ops import NUMPY
 from rl_service.policies.stages.chain import Chain, Turn
+from rl_service.policies.stages.limits import Limits
+from rl_service.policies.stages.screen import Screen
 from rl_service.replay.corrections import Corrections
 from rl_service.replay.log.rows import Windows
 from rl_service.replay.samplers import goals
@@ -25,6 +28,9 @@ class TransitionView(GoalView):
 
     For a window of k steps the reward is their discounted sum, and the discount is gamma^(k-1)
     times the product of their own discounts. The agent applies the last factor of gamma.
+
+    With limits, `breaches` is the same sum of the steps past each, and then of how far past. With
+    a guard, the item of a step with a bad reading is all zeros, `is_usable` among them.
     """
 
     input_fields: tuple[str, ...] = (
@@ -36,16 +42,19 @@ class TransitionView(GoalView):
 
     def __init__(self, chain: Chain, gamma: float, clip_reward: float | None = None) -> None:
         self._chain, self._gamma, self._clip_reward = chain, gamma, clip_reward
-        self._spaces = spaces = chain.spaces
-        self._read = {"observation": len(chain.origins), **spaces.columns}
+        self._spaces = spaces = chain.row_spaces
+        self._read = {"observation": len(chain.origins), **chain.spaces.columns}
         self.fields = {  # the width of each
             **self._read,
             "action": chain.actions.code_size,
             "reward": 1,
             "discount": 1,
             **{NEXT + name: width for name, width in self._read.items()},
+            **({"breaches": 2 * len(chain.limits.limits)} if chain.limits else {}),
+            **({"is_usable": 1} if chain.guard else {}),
         }
         self.spec = self.item_spec = tf.TensorSpec([sum(self.fields.values())], tf.float32)
+        self._screen = Screen(spaces, chain.guard.valid if chain.guard else None)
         self.description = {"kind": "steps", **spaces.describe()}
         self.row_dtype = spaces.step_dtype
         self.lookback = _WIDEST_GAP * chain.memory
@@ -66,6 +75,16 @@ class TransitionView(GoalView):
     def rewards(self, rows: np.ndarray) -> np.ndarray:
         return self._clipped(rows["reward"])
 
+    def usable(self, rows: np.ndarray) -> np.ndarray:
+        """Which rows may be learned from: those with no bad reading, before or after."""
+        if not self._chain.guard:
+            return np.ones(len(rows), bool)
+        before, after = (self._screen.passes(NUMPY, self.values(rows, at)) for at in ("", NEXT))
+        return (before * after)[:, 0] > 0
+
+    def values(self, rows: np.ndarray, when: str = "") -> dict[str, np.ndarray]:
+        return {name: rows[when + name] for name in ("observation", *self._spaces.columns)}
+
     def items(self, windows: Windows) -> np.ndarray:
         if (corrected := self.corrections.apply(windows.rows)) is not windows.rows:
             windows = Windows(corrected, windows.indices, windows.lengths)
@@ -73,14 +92,29 @@ class TransitionView(GoalView):
         last = windows.at(-1) if width > 1 else first
         before = {name: first[name] for name in self._read}
         after = {name: last[NEXT + name] for name in self._read}
-        turn, _, code, state = self._take_up(first)
+        is_usable = self.usable(windows.rows)[windows.indices] if chain.guard else None
+        turn, _, code, state = self._take_up(first, is_usable)
         for position in range(1, width if chain.state_size else 0):
             is_real = (position < windows.lengths)[:, None]
             state = np.where(is_real, self._state_after(windows.at(position), state), state)
         before["observation"] = turn.inputs
-        after["observation"] = Turn(chain, NUMPY, after, state).inputs
-        parts = *before.values(), code, self._returns(windows), *after.values()
+        after["observation"] = chain.turn(after, state).inputs
+        parts = [*before.values(), code, self._returns(windows), *after.values()]
+        if chain.limits:
+            parts.append(self._breaches(windows, chain.limits))
+        if is_usable is not None:
+            return with_flag(parts, is_usable.all(axis=1, keepdims=True))
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def screened(
+        self, fields: Mapping[str, tf.Tensor]
+    ) -> tuple[Mapping[str, tf.Tensor], tf.Tensor]:
+        """In the graph: a batch with usable rows in the place of the others; and if it has any."""
+        is_usable = fields["is_usable"][:, 0] > 0
+        rows, good = tf.range(tf.size(is_usable)), tf.cast(tf.where(is_usable)[:, 0], tf.int32)
+        stand_ins = tf.gather(tf.pad(good, [[0, 1]]), rows % tf.maximum(tf.size(good), 1))
+        rows = tf.where(is_usable, rows, stand_ins)
+        return {name: tf.gather(x, rows) for name, x in fields.items()}, tf.size(good) > 0
 
     def observation_parts(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
         return goals.parts_of(self._spaces.observation)
@@ -130,20 +164,35 @@ class TransitionView(GoalView):
             discount = np.where(is_real, carried * discounts[index], discount)
         return np.stack([reward, discount], axis=1)
 
+    def _breaches(self, windows: Windows, limits: Limits) -> np.ndarray:
+        depth = np.maximum(limits.excess(NUMPY, self.values(windows.rows, NEXT)), 0)
+        costs = np.hstack([depth > 0, depth])[windows.indices]
+        factors = self._gamma * windows.rows["discount"][windows.indices]
+        weights = np.cumprod(np.c_[np.ones(len(factors)), factors[:, :-1]], axis=1)
+        weights *= np.arange(weights.shape[1]) < windows.lengths[:, None]
+        return (weights[..., None] * costs).sum(axis=1)
+
     def _state_after(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
         values = {name: rows[name] for name in self._read}
-        return Turn(self._chain, NUMPY, values, state).applied(rows["action"])[1]
+        return self._chain.turn(values, state).applied(rows["action"])[1]
 
-    def _take_up(self, rows: np.ndarray) -> tuple[Turn, Any, np.ndarray, Any]:
-        """Each row once, in the log's order: its turn, state before, code, and state after."""
+    def _take_up(
+        self, rows: np.ndarray, is_usable: np.ndarray | None
+    ) -> tuple[Turn, Any, np.ndarray, Any]:
+        """Each row once, in the log's order: its turn, state before, code, and state after.
+
+        The first column of `is_usable` is for those rows.
+        """
         chain, values = self._chain, {name: rows[name] for name in self._read}
         before, newest = self._states_before(rows) if chain.state_size else (None, {})
-        turn = Turn(chain, NUMPY, values, before)
+        turn = chain.turn(values, before)
         code, after = turn.applied(rows["action"])
         for episode, index in newest.items():
             self._states[episode] = after[index].copy()
         if not self.is_refilling and chain.measured:
-            chain.measure(turn.inputs, self.rewards(rows))
+            kept = slice(None) if is_usable is None else is_usable[:, 0]
+            if len(inputs := turn.inputs[kept]):
+                chain.measure(inputs, self.rewards(rows)[kept])
         return turn, before, code, after
 
     def _states_before(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, int]]:
@@ -177,3 +226,9 @@ class TransitionView(GoalView):
             before, after = np.transpose(pairs)
             states[after] = self._state_after(rows.take(before), states[before])
         return states, newest
+
+
+def with_flag(parts: Sequence[np.ndarray], is_usable: np.ndarray) -> np.ndarray:
+    """Side by side, and then the flag. A row that is not usable is all zeros."""
+    with np.errstate(over="ignore"):
+        return NUMPY.choose(is_usable, np.concatenate([*parts, is_usable], 1, dtype=np.float32))

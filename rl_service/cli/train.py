@@ -12,7 +12,7 @@ from rl_service.config.loading import read_config
 from rl_service.config.options import fields_of, option
 from rl_service.config.train import TrainConfig, overlay
 from rl_service.errors import RunError, Stopped
-from rl_service.reports.decision import decision_rows, next_flags
+from rl_service.reports.decision import breach_rows, decision_rows, next_flags
 from rl_service.reports.tables import counted
 from rl_service.training.train import TrainResult, train
 
@@ -68,6 +68,7 @@ def _summary(result: TrainResult) -> str:
         lines.append(f"  Policy           {policy}")
     if decision := result.decision:
         lines += [f"  {name:17}{text}" for name, text in decision_rows(decision).items()]
+    lines += [f"  {name:17}{text}" for name, text in breach_rows(result.breaches).items()]
     evaluate += next_flags(decision) if decision else " --baseline=random"
     lines.append(f"  Next             {evaluate}")
     return "\n".join(lines)

@@ -40,12 +40,14 @@ class CollectSettings:
     fault_reward: float | None = None
     replays_episodes: bool = False  # then all of an episode's actions are kept, to send them again
     controller_recalls: str = ""
+    has_fallback: bool = False  # then a column that is not finite is no fault
 
     @classmethod
     def of(cls, values: Mapping[str, Any], traits: EnvTraits) -> "CollectSettings":
         """From options by name. One that is absent or None takes its default."""
         given = {f.name: values.get(f.name) for f in dataclasses.fields(cls)}
         given["replays_episodes"] = may_replay(values["env_restore"], traits)
+        given["has_fallback"] = values.get("plant") is not None
         if values["env_restore"] == "auto":  # a replay shows it the episode anyway
             given["controller_recalls"] = traits.controller_recalls
         return cls(**{name: value for name, value in given.items() if value is not None})
@@ -177,7 +179,8 @@ class Collector:
         settings = self._settings
         if self._spaces.columns and isinstance(answer, Outcome):
             try:
-                self._spaces.check_columns(answer)
+                is_reset = isinstance(request, Reset)
+                self._spaces.check_columns(answer, is_reset, settings.has_fallback)
             except RunError as error:
                 return error
         if (

@@ -1,4 +1,4 @@
-"""The controller's action beside each observation: finite, and within the bounds."""
+"""The controller's action beside each observation: within the bounds, or NaN for the fallback."""
 
 import contextlib
 
@@ -32,7 +32,7 @@ class ControllerColumn:
     def __init__(self, spec: EnvSpec, spaces: Spaces, plant: Plant) -> None:
         self.refuses_other_units = False
         self.asked: list[np.ndarray] = []  # its first actions, before they were clipped
-        self._spec, self._action_names = spec, plant.action_names
+        self._spec, self._plant = spec, plant
         self._spaces = with_controller(spaces)
         self._schedule = None
         if isinstance(spec.controller, dict):
@@ -48,6 +48,11 @@ class ControllerColumn:
             place = before.id, before.seed, before.length + 1
         context = StepContext(*place, outcome.observation, outcome.info)
         action = self._answer(context)
+        if self._plant.has_file and action is not None:
+            is_blind = not self._plant.is_valid(outcome.observation).all()
+            if is_blind if isinstance(action, str) else not np.isfinite(action).all():
+                outcome.info[CONTROLLER_ACTION] = np.full(space.size, np.nan, space.dtype)
+                return
         if isinstance(action, str) and before and outcome.is_last:  # where no plant would ask it
             action = before.context.info[CONTROLLER_ACTION]
         if isinstance(action, str):
@@ -57,7 +62,7 @@ class ControllerColumn:
             return
         clipped = np.minimum(np.maximum(action, space.low), space.high)
         outcome.info[CONTROLLER_ACTION] = clipped.astype(space.dtype, copy=False)
-        if len(self.asked) < _MOST_JUDGED:
+        if len(self.asked) < _MOST_JUDGED and self._plant.is_valid(outcome.observation).all():
             self.asked.append(action)
             is_due = outcome.is_last and len(self.asked) >= _LEAST_JUDGED
             if self.refuses_other_units and (is_due or len(self.asked) == _MOST_JUDGED):
@@ -68,7 +73,7 @@ class ControllerColumn:
     def other_units(self) -> str:
         """What shows that its actions so far are not in the simulator's units; or nothing."""
         space, steps = self._spaces.action, len(self.asked)
-        problem = misfit([tally(self.asked, space)], steps, space, self._action_names)
+        problem = misfit([tally(self.asked, space)], steps, space, self._plant.action_names)
         return problem and (
             f"{self._subject} seems to act in other units: {problem}. Have it return the "
             "simulator's units, or clip its actions itself if they are meant."
@@ -88,5 +93,5 @@ class ControllerColumn:
         if self._spec.coded_controller:
             return context.info[CONTROLLER_ACTION]
         with contextlib.suppress(RunError):
-            return self._spaces.read_columns(context.info)[CONTROLLER_ACTION]
+            return self._spaces.read_columns(context.info, self._plant.has_file)[CONTROLLER_ACTION]
         return None

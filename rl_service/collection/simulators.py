@@ -248,7 +248,7 @@ class Simulators:
         self._endless.after_step(outcome, before.step + 1)
         if not self._has_checked_info:
             self._has_checked_info = True
-            self.plant.check_info(k for k, v in outcome.info.items() if isinstance(v, int | float))
+            self.plant.check_info(outcome.info)
         if self._serves_a_run and not self._has_told:
             self._has_told = True
             log.info(self._restorer.describe(has_snapshot=bool(request.episode.snapshot)))

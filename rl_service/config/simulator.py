@@ -8,6 +8,7 @@ from rl_service.config.options import OnResume, convert_all, option, same_option
 from rl_service.errors import UsageError
 
 # ruff: noqa: RUF009 (these calls return dataclass fields)
+NO_SIMULATOR = "none"  # as `env`, in a run that has only logs or a live plant
 _GUARDED = OnResume.GUARDED
 _simulator = functools.partial(option, group="Simulator")
 _workers = functools.partial(option, group="Workers")
@@ -18,7 +19,7 @@ class SimulatorOptions:
     env: str = _simulator(
         "Pendulum-v1",
         "A Gymnasium id, or module:callable returning an environment of Gymnasium, Gym, TF-Agents "
-        "or dm_env.",
+        "or dm_env. An offline run needs none.",
         on_resume=_GUARDED,
     )
     env_kwargs: dict[str, Any] = _simulator(
@@ -34,7 +35,7 @@ class SimulatorOptions:
         on_resume=_GUARDED,
     )
     plant: str | dict[str, Any] | None = _simulator(
-        None, "A YAML file of the plant's period, names and units, and what each reading tracks."
+        None, "A YAML file of the plant's names, units, guards and limits; see docs/plant.md."
     )
     max_episode_steps: int | None = _simulator(
         None, "Cut episodes off here, as truncated.", minimum=1, on_resume=_GUARDED

@@ -12,7 +12,7 @@ from typing import Any
 from rl_service.config.agents import AGENTS, AgentOptions
 from rl_service.config.given import RemembersGiven, given_values, set_last
 from rl_service.config.options import OnResume, fields_of, option, plain, rules_of
-from rl_service.config.simulator import SimulatorOptions, check_simulator
+from rl_service.config.simulator import NO_SIMULATOR, SimulatorOptions, check_simulator
 from rl_service.config.text import suggest
 from rl_service.errors import UsageError
 
@@ -234,9 +234,19 @@ def check_consistent(config: TrainConfig) -> None:
         raise UsageError("An offline run takes no simulator steps. Give --train_steps instead.")
     if (config.stop_at_return is not None or config.patience) and config.eval_interval == 0:
         raise UsageError("stop_at_return and patience need evaluations. Set --eval_interval.")
+    if config.env == NO_SIMULATOR and (
+        config.eval_interval or config.patience or config.stop_at_return is not None
+    ):
+        raise UsageError("Evaluations need a simulator. Give --env, or drop the options for them.")
     check_backend_name(config.replay_backend)
     check_simulator(config)
     _check_refinement(config)
+    readings = config.plant.get("readings", ()) if isinstance(config.plant, Mapping) else ()
+    if config.replay_sampler == "hindsight" and any("valid" in each for each in readings):
+        raise UsageError(
+            "replay_sampler=hindsight would take a bad reading for a goal, so it cannot go with "
+            "`valid` in the plant file. Drop one of them."
+        )
 
 
 def _check_refinement(config: TrainConfig) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rl_service.config.loading import find_file
 from rl_service.config.text import read_yaml, suggest
-from rl_service.envs.plant.file import PlantSource, PlantValues, read_plant
+from rl_service.envs.plant.file import read_plant
 from rl_service.errors import UsageError
 
 EXTERNAL = "external"
@@ -21,7 +21,7 @@ def with_contents(options: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("controller") is not None:
         read["controller"] = _controller(options["controller"])
     if "plant" in options:
-        read["plant"] = _plant(options["plant"]) if options["plant"] else None
+        read["plant"] = read_plant(options["plant"]) if options["plant"] else None
     return read
 
 
@@ -46,16 +46,3 @@ def _controller(given: str | Mapping[str, Any]) -> str | dict[str, Any]:
         return json.loads(json.dumps(given, default=str))  # a date, as it was written
     except TypeError:
         raise UsageError("The controller's schedule has a key that is not a word.") from None
-
-
-def _plant(given: PlantSource) -> PlantValues:
-    """Refuses the keys that nothing acts on, so that nobody relies on them."""
-    values = read_plant(given)
-    places = [values.place / section for section in ("limits", "no_worse") if values[section]]
-    for section in ("readings", "actions"):
-        for entry in values[section]:
-            keys = [key for key in entry if key not in ("name", "index", "unit", "tracks")]
-            places += [values.place / section / entry["name"] / key for key in keys]
-    for place in places:
-        place.refuse(f"this release does not act on `{place.keys[-1]}`. Leave it out.")
-    return values

@@ -1,6 +1,7 @@
 """Nested Gymnasium spaces as flat vectors, and as plain values that can be stored."""
 
 import contextlib
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from rl_service.simulator.descriptions import bounds, describe_space
 from rl_service.simulator.errors import Refusal
 from rl_service.simulator.layout import Layout, Leaf
 
-__all__ = ["CONTROLLER_ACTION", "LARGEST", "FlatSpace", "Leaf", "Spaces"]
+__all__ = ["CONTROLLER_ACTION", "LARGEST", "FlatSpace", "Leaf", "Spaces", "numbers_in"]
 
 LARGEST = np.finfo(np.float32).max  # that a network can be given
 
@@ -36,17 +37,22 @@ class FlatSpace(Layout):
 
     def bounds_in(self, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """Rounded inwards, so that a value within them is within the space's own."""
-        low, high = self.low.astype(dtype), self.high.astype(dtype)
-        return (
-            np.where(low < self.low, np.nextafter(low, high), low),
-            np.where(high > self.high, np.nextafter(high, low), high),
-        )
+        return rounded_inwards(self.low, self.high, dtype)
+
+
+def rounded_inwards(low: np.ndarray, high: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    least, most = low.astype(dtype), high.astype(dtype)
+    return (
+        np.where(least < low, np.nextafter(least, most), least),
+        np.where(most > high, np.nextafter(most, least), most),
+    )
 
 
 class Spaces:
     """What an environment observes and accepts, and so what a row of replay holds.
 
     A *column* is a further number or vector, which comes in `info` beside each observation.
+    The `results` are columns that a reset's `info` may lack.
     """
 
     def __init__(
@@ -54,8 +60,10 @@ class Spaces:
         observation: gym_spaces.Space,
         action: gym_spaces.Space,
         columns: Mapping[str, int] = {},
+        results: Mapping[str, int] = {},
     ) -> None:
-        self.columns = dict(columns)  # the size of each, by name
+        self.columns = {**columns, **results}  # the size of each, by name
+        self.results = [name for name in results if name not in columns]
         self.observation = FlatSpace(observation)
         self.action = FlatSpace(action, is_action=True)
         _require_choices_or_ranges(self.action)
@@ -69,16 +77,31 @@ class Spaces:
         except ValueError as error:
             raise UsageError(f"A column needs a name of its own, but {error}.") from None
 
-    def with_columns(self, columns: Mapping[str, int]) -> "Spaces":
-        return Spaces(self.observation.space, self.action.space, columns)
+    def with_columns(self, columns: Mapping[str, int], results: Mapping[str, int] = {}) -> "Spaces":
+        return Spaces(self.observation.space, self.action.space, columns, results)
 
-    def read_columns(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        return {name: _column(info, name, size) for name, size in self.columns.items()}
+    def with_action_bounds(self, low: np.ndarray, high: np.ndarray) -> "Spaces":
+        """Those of choices stay as they are."""
+        action = copy.deepcopy(self.action.space)
+        for leaf in self.action.leaves:
+            if not leaf.categorical:
+                box = leaf.pick(action)
+                box.low[...], box.high[...] = (
+                    x[leaf.columns].reshape(leaf.shape) for x in (low, high)
+                )
+        return Spaces(self.observation.space, action, self.columns)
+
+    def read_columns(
+        self, info: Mapping[str, Any], may_fail: bool = False
+    ) -> dict[str, np.ndarray]:
+        """With `may_fail`, a value need not be finite."""
+        return {name: _column(info, name, size, may_fail) for name, size in self.columns.items()}
 
     def row(self, before: Any, action: np.ndarray, outcome: Any) -> tuple[Any, ...]:
         """The fields of `step_dtype`, from a `StepContext` and the `Outcome` of acting there.
 
-        A termination leads nowhere, so a column that it lacks stays as it was.
+        A termination leads nowhere, so a column that it lacks stays as it was. A result that the
+        reset lacked is taken to have been what it is after the first step.
         """
         row: tuple[Any, ...] = (
             *(before.episode, before.step, before.observation, action),
@@ -86,15 +109,17 @@ class Spaces:
             *(outcome.terminated, outcome.truncated),
         )
         for name, size in self.columns.items():
-            after = before.info if outcome.terminated and name not in outcome.info else outcome.info
-            row += _column(before.info, name, size), _column(after, name, size)
+            both = [x for x in (before.info, outcome.info) if _look_up(x, name) is not None]
+            both = both or [{name: np.full(size, np.nan)}]
+            row += _column(both[0], name, size, True), _column(both[-1], name, size, True)
         return row
 
-    def check_columns(self, outcome: Any) -> None:
+    def check_columns(self, outcome: Any, is_reset: bool = False, may_fail: bool = False) -> None:
         """Raises unless an `Outcome` has what a row needs of it."""
         for name, size in self.columns.items():
-            if name in outcome.info or not outcome.terminated:
-                _column(outcome.info, name, size)
+            is_optional = outcome.terminated or (is_reset and name in self.results)
+            if not (is_optional and _look_up(outcome.info, name) is None):
+                _column(outcome.info, name, size, may_fail)
 
     def from_unit_action(self, unit: np.ndarray) -> np.ndarray:
         """Flat actions in the environment's units, never outside its bounds.
@@ -127,12 +152,29 @@ class Spaces:
         ]
 
 
-def _column(info: Mapping[str, Any], name: str, size: int) -> np.ndarray:
-    if name not in info:
-        raise RunError(f"info has no {name!r}, which the policy needs beside each observation")
+def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """Its single numbers and flags. Dots join the keys of nested mappings."""
+    numbers: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            numbers |= numbers_in(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float):
+            numbers[f"{prefix}{key}"] = float(value)
+        elif isinstance(value, np.generic | np.ndarray) and value.size == 1:
+            numbers |= numbers_in({key: value.item()}, prefix)
+    return numbers
+
+
+def _look_up(info: Mapping[str, Any], name: str) -> Any:
+    return info[name] if name in info else numbers_in(info).get(name)
+
+
+def _column(info: Mapping[str, Any], name: str, size: int, may_fail: bool) -> np.ndarray:
+    if (given := _look_up(info, name)) is None:
+        raise RunError(f"info has no {name!r}, which the run needs beside each observation")
     with contextlib.suppress(ValueError, TypeError):
-        value = np.asarray(info[name], np.float64).reshape(size)
-        if (np.abs(value) <= LARGEST).all():
+        value = np.asarray(given, np.float64).reshape(size)
+        if may_fail or (np.abs(value) <= LARGEST).all():
             return value
     wanted = f"{size} finite numbers" if size > 1 else "a finite number"
     raise RunError(f"info[{name!r}] is not {wanted}")

@@ -16,6 +16,7 @@ from rl_service.evaluation.measures import InfoMeasures
 from rl_service.evaluation.starts import Starter
 from rl_service.evaluation.traces import Trace, Tracer
 from rl_service.policies.base import Policy
+from rl_service.policies.guarded import as_asked
 from rl_service.workers.pool import MOST_RETRIES
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ def run_episodes(
                     log.warning(_CUT_OFF, episode.id, f"{longest:,}")
                     outcome = outcome._replace(truncated=True)
                 policy.follow(contexts[index], actions[index])
-                tracers[index].step(wanted[index], outcome)
+                tracers[index].step(as_asked(contexts[index], wanted[index]), outcome)
                 observer_list.step(contexts[index], actions[index], outcome)
                 if not (outcome.terminated or outcome.truncated):
                     continue

@@ -153,7 +153,7 @@ class Runner:
             steps_behind=source.run.steps_behind if source.run else 0,
             strength=source.run.strength if source.run else None,
             fell_back=bool(source.run and source.run.fell_back),
-            is_controller=source.bind is CONTROLLER.bind,
+            is_controller=source.make is CONTROLLER.make,
             traces=traces,
             fault_reward=self.settings.fault_reward,
             misfit=misfit(tallies, steps, self.envs.spaces.action, self._names.actions),

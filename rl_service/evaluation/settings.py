@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rl_service.config.private import require_filled_in, shareable
-from rl_service.config.simulator import GivenSimulator
+from rl_service.config.simulator import NO_SIMULATOR, GivenSimulator
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import RlServiceError, UsageError
 from rl_service.policies.loading import PolicySource, choose_env
@@ -47,7 +47,7 @@ class EvalSettings:
             {} if env_kwargs is None else {"env_kwargs": env_kwargs}
         )
         known = evaluation_spec(source, config)
-        if not (spec := choose_env(known, **options)):
+        if not (spec := choose_env(known, **options)) or spec.env == NO_SIMULATOR:
             raise UsageError(f"{source.name} does not name its environment. Add --env.")
         require_filled_in(added := options["env_kwargs"] or {})
         if config.get("eval_env_kwargs") and known and spec.env == known.env:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import math
 import os
@@ -15,7 +16,7 @@ import tensorflow as tf
 from tf_agents.policies import policy_saver
 from tf_agents.specs import BoundedTensorSpec
 
-from rl_service.envs.spaces import LARGEST, FlatSpace, Leaf
+from rl_service.envs.spaces import FlatSpace, Leaf
 from rl_service.exports import ports
 from rl_service.exports.ports import port_names
 from rl_service.networks import graph_heads
@@ -23,7 +24,7 @@ from rl_service.networks.graph import Pass
 from rl_service.networks.graph_ops import GraphOps
 from rl_service.policies.actor import Actor
 from rl_service.policies.graph import COLUMNS, FunctionPolicy
-from rl_service.policies.stages.chain import Turn
+from rl_service.policies.serving import USED_FALLBACK, Network, serve
 from rl_service.policies.trained import Names
 
 _NAME = re.compile(r"[a-z0-9_./-]*")
@@ -84,11 +85,12 @@ class ExportableActor:
             self._input_specs(None),
         )
 
-        def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-            actions, state = self._step(inputs[: len(specs)], inputs[len(specs) :], explore)
-            return dict(zip(names, [*actions, *state], strict=False))
+        def step(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            actions, state, flag = self._step(inputs[: len(specs)], inputs[len(specs) :], explore)
+            flags = {USED_FALLBACK: flag} if self._chain.guard else {}
+            return dict(zip(names, [*actions, *state], strict=False)) | flags
 
-        return tf.function(serve, input_signature=specs + self._state_specs(None), autograph=False)
+        return tf.function(step, input_signature=specs + self._state_specs(None), autograph=False)
 
     def saver(self, explore: bool = False) -> policy_saver.PolicySaver:
         """Its SavedModel has the usual `action(time_step, policy_state)`.
@@ -99,11 +101,12 @@ class ExportableActor:
         inputs = [(space, leaf) for space in spaces for leaf in space.leaves]
         places = tf.nest.flatten(self._nest_inputs(range(len(inputs))))
 
-        def step(observation: Any, state: Any) -> tuple[Any, Any]:
+        def step(observation: Any, state: Any) -> tuple[Any, Any, Any]:
             parts = dict(zip(places, tf.nest.flatten(observation), strict=True))
             in_order = [parts[place] for place in sorted(parts)]
-            chosen, after = self._step(in_order, tf.nest.flatten(state), explore)
-            return _nest(actions, chosen), tf.nest.pack_sequence_as(state, after)
+            chosen, after, flag = self._step(in_order, tf.nest.flatten(state), explore)
+            info = {USED_FALLBACK: flag} if self._chain.guard else ()
+            return _nest(actions, chosen), tf.nest.pack_sequence_as(state, after), info
 
         input_specs = [
             _bounded(space, leaf, spec.name) if leaf.categorical else spec
@@ -121,6 +124,7 @@ class ExportableActor:
             [*self._arrays, *self._statistics.values(), self._noise],
             next(iter(self._state_specs()), ()),
             clip=False,  # which would make a command of an invalid action
+            info_spec={USED_FALLBACK: tf.TensorSpec([], tf.int32)} if self._chain.guard else (),
         )
         saver = policy_saver.PolicySaver(
             policy,
@@ -128,7 +132,9 @@ class ExportableActor:
             use_nest_path_signatures=all(map(_can_name_ports, (*spaces, actions))),
         )
         act = tf.function(
-            step if self._chain.state_size else lambda observation: step(observation, ())[0],
+            (lambda observation, state: step(observation, state)[:2])
+            if self._chain.state_size
+            else lambda observation: step(observation, ())[0],
             input_signature=[self._nest_inputs(self._input_specs(None)), *self._state_specs(None)],
             autograph=False,
         )
@@ -155,7 +161,7 @@ class ExportableActor:
 
     def _step(
         self, inputs: Sequence[tf.Tensor], state: Sequence[tf.Tensor], explore: bool
-    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor], tf.Tensor]:
         """From one batch for each of `_input_specs`, and the state if there is one."""
         ops, chain, space = self._ops, self._chain, self._inputs["observation"]
         parts, columns = inputs[: len(space.leaves)], inputs[len(space.leaves) :]
@@ -163,46 +169,24 @@ class ExportableActor:
         values = dict(
             zip(chain.spaces.columns, (ops.cast(x, ops.wide) for x in columns), strict=True)
         )
-        turn = Turn(chain, ops, values | {"observation": flat}, *state)
-        outputs = self._network(chain.to_network(ops, turn.inputs, self._statistics))
-        if explore:
-            action = turn.action(graph_heads.explore(self._head, outputs, self._noise))
-        else:
-            code = self._head.greedy(ops, outputs)
-            action = turn.action(chain.from_network(ops, code, turn.inputs, self._statistics))
+        noise = functools.partial(graph_heads.explore, self._head, deviation=self._noise)
+        network = Network(self._network, self._head, self._statistics, noise if explore else None)
+        action, used_fallback, after = serve(
+            chain, network, ops, values | {"observation": flat}, *state
+        )
+        commands = self._commands(action, ops.minimum(used_fallback + 1, 1.0))
+        return commands, [after] * len(state), tf.cast(used_fallback[:, 0], tf.int32)
 
-        low = np.where(space.is_choice, space.low, -LARGEST).astype(np.float32)
-        high = np.where(space.is_choice, space.high, LARGEST).astype(np.float32)
-        others = ops.join([outputs, *state, *map(ops.cast, columns)])
-        is_usable = _within(flat, low, high) & _within(others)
-        after = [
-            _rows_of(turn.applied(ops.cast(action, self._actions.dtype))[1], is_usable, before)
-            for before in state
-        ]
-        return self._commands(action, is_usable), after
-
-    def _commands(self, action: tf.Tensor, is_usable: tf.Tensor) -> list[tf.Tensor]:
+    def _commands(self, action: tf.Tensor, is_commanded: tf.Tensor) -> list[tf.Tensor]:
         space = self._actions
         invalid = np.empty((1, space.size), self._ops.wide)
         for leaf in space.leaves:
             invalid[:, leaf.columns] = ports.invalid_action(space, leaf)
-        flat = _rows_of(action, is_usable, otherwise=tf.tile(invalid, [tf.shape(action)[0], 1]))
+        flat = self._ops.choose(is_commanded, action, tf.tile(invalid, [tf.shape(action)[0], 1]))
         return [
             tf.cast(tf.reshape(flat[:, leaf.columns], [-1, *leaf.shape]), leaf.dtype)
             for leaf in space.leaves
         ]
-
-
-def _within(rows: tf.Tensor, low: Any = -LARGEST, high: Any = LARGEST) -> tf.Tensor:
-    """For each row. NaN is within nothing, and TFLite has no other test for it."""
-    return tf.reduce_all((rows >= low) & (rows <= high), axis=1)
-
-
-def _rows_of(rows: tf.Tensor, condition: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """As `tf.where`, which ONNX would be given as products that let a NaN through."""
-    count = tf.shape(rows)[0]
-    indices = tf.range(count) + count * tf.cast(condition, tf.int32)
-    return tf.gather(tf.concat([otherwise, rows], axis=0), indices)
 
 
 def _bounded(space: FlatSpace, leaf: Leaf, name: str) -> BoundedTensorSpec:

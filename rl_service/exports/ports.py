@@ -11,11 +11,23 @@ from gymnasium.spaces import Box, Dict
 from rl_service.envs.spaces import CONTROLLER_ACTION, FlatSpace, Leaf, Spaces
 from rl_service.errors import UsageError
 from rl_service.policies.actor import Actor
+from rl_service.policies.serving import USED_FALLBACK
+from rl_service.policies.stages.guard import FIXED
 from rl_service.policies.trained import Names
 
 FORMAT_VERSION = 1
 FILE_NAME = "rl_service_interface.json"
 STATE_IN, STATE_OUT = "state", "next_state"
+_UNGUARDED = (
+    "One that is not finite, or is none of its choices, makes every action of its row take the "
+    "value `invalid`, and leaves the state as it was."
+)
+_GUARDED = (
+    "One that is not finite, is outside `valid` or is none of its choices hands its row to the "
+    "fallback: the controller's action if that is finite, or else `fallback`, or else the last "
+    f"action. {USED_FALLBACK} is then 1. If there is no such action it is -1, and every action "
+    "takes the value `invalid`."
+)
 
 
 def input_spaces(spaces: Spaces) -> dict[str, FlatSpace]:
@@ -79,11 +91,15 @@ def describe_interface(actor: Actor, names: Names, is_lite: bool = False) -> byt
         note = f"All zeros at an episode's start; after that, the last call's {STATE_OUT}."
         inputs.append({"name": STATE_IN, **state, "note": note})
         outputs.append({"name": STATE_OUT, **state})
+    guards = {name: x for name, x in actor.chain.spec.get("guard", {}).items() if name not in FIXED}
+    if actor.chain.guard:
+        note = "0: the policy acted. 1: the fallback did. -1: nothing is commanded."
+        outputs.append({"name": USED_FALLBACK, "shape": [], "dtype": "int32", "note": note})
     document = {
         "format_version": FORMAT_VERSION,
         "note": "Every array also has a first axis for the batch. Units are the simulator's own.",
-        "bad_readings": "One that is not finite, or is none of its choices, makes every action of "
-        "its row take the value `invalid`, and leaves the state as it was.",
+        "bad_readings": _GUARDED if actor.chain.guard else _UNGUARDED,
+        **({"guards": guards} if guards else {}),
         "history": actor.chain.spec.get("history", {"length": 1})["length"],
         **({} if actor.strength is None else {"strength": actor.strength}),
         "inputs": inputs,

@@ -8,8 +8,9 @@ from rl_service.config.agents import AgentOptions
 from rl_service.learning.errors import Diverged
 from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.actor import Actor
-from rl_service.policies.base import StepContext
+from rl_service.policies.base import Policy, StepContext
 from rl_service.policies.exploration import Explorer
+from rl_service.policies.guarded import under_the_guard_of
 from rl_service.policies.random import RandomPolicy
 
 
@@ -33,12 +34,17 @@ class Acting(Explorer):
         return actions
 
 
-class WarmUp(RandomPolicy):
-    """Keeps each episode's state for the policy that will take it over."""
+class WarmUp(Policy):
+    """Random, within the guards. Keeps each episode's state for the policy that takes it over."""
 
     def __init__(self, successor: Explorer) -> None:
-        super().__init__(successor.actor.spaces)
-        self._successor = successor
+        self._successor, actor = successor, successor.actor
+        spaces = actor.chain.guard.inner_spaces() if actor.chain.guard else actor.spaces
+        self._random = under_the_guard_of(actor, RandomPolicy(spaces))
+
+    def act(self, context: StepContext) -> np.ndarray:
+        return self._random.act(context)
 
     def follow(self, context: StepContext, action: np.ndarray) -> None:
+        self._random.follow(context, action)
         self._successor.follow(context, action)

@@ -10,11 +10,13 @@ import numpy as np
 
 from rl_service.agents.base import Agent
 from rl_service.agents.transitions import TransitionView
+from rl_service.episodes.steps import NEXT
+from rl_service.learning import multipliers
 from rl_service.learning.acting import Acting, WarmUp
 from rl_service.learning.corrector import Corrector
 from rl_service.learning.errors import Diverged
 from rl_service.learning.return_scale import ReturnScale
-from rl_service.learning.updater import QUEUE_DEPTH, REWARD_FACTOR, Scales, Updater
+from rl_service.learning.updater import PRICES, QUEUE_DEPTH, REWARD_FACTOR, Scales, Updater
 from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.actor import Actor
 from rl_service.replay.corrections import Corrections
@@ -42,6 +44,9 @@ class Learner:
         self._corrector, self._return_scale, self._overlaps = corrector, return_scale, overlaps
         view.corrections, replay.log.is_reread = self.corrections, True
         self._updater = Updater(agent, replay, view)
+        limits = agent.chain.limits if "breaches" in view.fields else None
+        self._multipliers = multipliers.Multipliers(limits) if limits else None
+        self.spaces = agent.chain.row_spaces
         self._trained = [each for each in (agent, self._updater.bonus) if each]
         self.actor = Actor(agent.chain, self._updater.network)  # current once settled
         self.policy = Acting(self.actor, agent.config, agent.has_correlated_noise())
@@ -63,8 +68,11 @@ class Learner:
 
     def observe(self, rows: np.ndarray, known: Collection[str] = ()) -> None:
         """Takes in recorded steps, but not into the `known` parts, which have seen them."""
-        before = self.corrections
+        before, rows = self.corrections, self._usable(rows)
         self._corrector.update(rows)
+        if self._multipliers:
+            rewards = self._view.rewards(self.corrections.apply(rows))
+            self._multipliers.update(self._view.values(rows, NEXT), rewards)
         if self.corrections != before:
             self._remeasure_returns()
         elif "return_scale" not in known:
@@ -111,7 +119,9 @@ class Learner:
         if bonus := self._updater.bonus:
             values |= bonus.figures(step)
         if self._return_scale:
-            values[REWARD_FACTOR] = self._return_scale.factor
+            values[REWARD_FACTOR] = self._reward_factor(self._return_scale)
+        if self._multipliers:
+            values |= self._multipliers.figures()
         return self._updater.metrics | values
 
     def close(self) -> None:
@@ -131,6 +141,8 @@ class Learner:
         parts |= self.actor.chain.state_dict()
         if self._return_scale:
             parts["return_scale"] = self._return_scale.state_dict()
+        if self._multipliers:
+            parts[multipliers.PART] = self._multipliers.state_dict()
         parts["agent"] = {"parts": sorted(parts)}  # those that hold what has been learned
         in_table = self._view.corrections._asdict()
         parts["corrections"] = self._corrector.state_dict() | {"in_table": in_table}
@@ -144,6 +156,7 @@ class Learner:
     def without_experience(self, parts: Mapping[str, State]) -> dict[str, State]:
         """Less the parts that follow collection, not updates."""
         measured = *self.actor.chain.statistics(), "return_scale", "corrections", "iteration"
+        measured += (multipliers.PART,) * bool(self._multipliers)
         return {name: part for name, part in parts.items() if name not in measured}
 
     def prepare_refill(self, parts: Mapping[str, State]) -> None:
@@ -162,7 +175,11 @@ class Learner:
             each.load_state_dict(parts)
         self._updater.reload(train_step)
         self._updater.feed.load_state_dict(parts.get("priorities"))
-        for name, owner in (("return_scale", self._return_scale), ("corrections", self._corrector)):
+        for name, owner in (
+            ("return_scale", self._return_scale),
+            ("corrections", self._corrector),
+            (multipliers.PART, self._multipliers),
+        ):
             if owner and parts.get(name):
                 owner.load_state_dict(copy.deepcopy(parts[name]))
         self._restore_table(parts.get("corrections"))
@@ -186,7 +203,7 @@ class Learner:
                 self._refill(in_table)
         elif not self._corrector.has_seen_steps and self._replay.num_frames:
             for rows in self._replay.log.chunks():  # stored before there were corrections
-                self._corrector.update(rows)
+                self._corrector.update(self._usable(rows))
             self._correct()
 
     def _correct(self) -> None:
@@ -210,14 +227,22 @@ class Learner:
         if self._return_scale:
             self._return_scale.clear()
             for rows in self._replay.log.chunks():
-                self._measure_returns(rows)
+                self._measure_returns(self._usable(rows))
+
+    def _usable(self, rows: np.ndarray) -> np.ndarray:
+        return rows[self._view.usable(rows)] if self.actor.chain.guard else rows
+
+    def _reward_factor(self, scale: ReturnScale) -> float:
+        return scale.factor_beside(self._multipliers.usual_penalty if self._multipliers else 0.0)
 
     def _catch_up(self) -> Scales:
         """Brings the table in line with what the steps so far have shown. Returns their scales."""
         self._correct()
         scales = self.actor.chain.statistics()
         if self._return_scale:
-            scales[REWARD_FACTOR] = np.array(self._return_scale.factor, np.float32)
+            scales[REWARD_FACTOR] = np.array(self._reward_factor(self._return_scale), np.float32)
+        if self._multipliers:
+            scales[PRICES] = self._multipliers.prices
         return scales
 
     def _publish(self, train_step: int) -> None:

@@ -43,6 +43,11 @@ class ReturnScale:
         largest = max(self._largest, steady / max(1 - self._gamma, _NEGLIGIBLE_SHARE))
         return 1 / max(spread, largest / _RANGE, 1 / _LARGEST_FACTOR)
 
+    def factor_beside(self, penalty: float) -> float:
+        """Leaves room in the range for twice that penalty at every step."""
+        room = 2 * penalty / max(1 - self._gamma, _NEGLIGIBLE_SHARE) / _RANGE
+        return 1 / (1 / self.factor + room) if penalty else self.factor
+
     def update(self, rows: np.ndarray, rewards: np.ndarray) -> None:
         columns = rows["episode"], rows["step"], rewards, rows["discount"], ends_episode(rows)
         for episode, step, reward, discount, is_last in zip(

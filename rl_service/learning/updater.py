@@ -1,7 +1,8 @@
 """The one graph call that samples a batch and updates on it, queued so that no core waits."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -21,9 +22,10 @@ from rl_service.seeds import derive_seed
 QUEUE_DEPTH = 4
 _XLA_CHATTER = "Compiled cluster using XLA|before absl::InitializeLog"
 
-REWARD_FACTOR = "reward_factor"
+REWARD_FACTOR, PRICES = "reward_factor", "prices"
 
-# Figures of the experience so far: each measured stage's statistics, then any REWARD_FACTOR.
+# Figures of the experience so far: each measured stage's statistics, any REWARD_FACTOR, and any
+# PRICES of breaking limits.
 Scales = dict[str, np.ndarray]
 
 
@@ -35,6 +37,8 @@ def update(
 ) -> Update:
     """The agent's, after what a table cannot hold because it keeps changing."""
     figures: Metrics = {}
+    if PRICES in scales:
+        batch = batch.replace(reward=batch.reward - tf.matmul(batch.breaches, scales[PRICES]))
     if agent.scales_rewards or agent.config.reward_scale != 1:
         factor = scales.get(REWARD_FACTOR, agent.config.reward_scale)
         batch = batch.replace(reward=batch.reward * factor)
@@ -43,6 +47,25 @@ def update(
     inputs = {n: agent.chain.to_network(GRAPH, batch[n], scales) for n in agent.view.input_fields}
     metrics, errors = agent.update(Batch({**batch.fields, **inputs}, batch.weight, scales))
     return Update(figures | metrics, errors)
+
+
+def update_if_usable(
+    agent: Agent, view: TransitionView, batch: Batch, learn: Callable[[Batch], Update]
+) -> Update:
+    """On the rows with no bad reading. If there is none, only the clock moves."""
+    fields, has_any = view.screened(batch.fields)
+    traced: list[Update] = []
+
+    def take() -> Update:
+        traced.append(learn(Batch(fields, batch.weight)))
+        return traced[0]
+
+    def skip() -> Update:
+        agent.train_step_counter.assign_add(1, read_value=False)
+        return Update(dict.fromkeys(traced[0].metrics, tf.zeros(())), tf.zeros_like(batch.reward))
+
+    metrics, errors = tf.cond(has_any, take, skip)
+    return Update({name: metrics[name] for name in traced[0].metrics}, errors * batch.is_usable)
 
 
 class Updater:
@@ -64,7 +87,7 @@ class Updater:
             QUEUE_DEPTH,
         )
         self._metric_names: list[str] = []
-        self._call = self._compile(view.fields)
+        self._call = self._compile(view)
 
     @property
     def finished(self) -> int:
@@ -75,7 +98,7 @@ class Updater:
         """Queues the next update, on replay as it is now."""
         self.wait_until(self.started - QUEUE_DEPTH + 1)
         seed = derive_seed(self._agent.seed, "batch", self.started)
-        inputs = [*scales.values(), *self.feed.draw(self.started, seed)]
+        inputs = [*map(scales.__getitem__, self._shapes), *self.feed.draw(self.started, seed)]
         if self._will_compile:
             with lines_dropped(_XLA_CHATTER):
                 self._call.start(inputs)
@@ -106,17 +129,23 @@ class Updater:
         self.started, actor = train_step, self._agent.actor
         self.network.assign(actor.weights.numpy(), actor.statistics.numpy())
 
-    def _compile(self, fields: Mapping[str, int]) -> GraphCall:
-        agent, feed = self._agent, self.feed
+    def _compile(self, view: TransitionView) -> GraphCall:
+        agent, feed, fields = self._agent, self.feed, view.fields
         shapes = {kind: statistics.shape for kind, statistics in agent.chain.statistics().items()}
         shapes |= {REWARD_FACTOR: ()} if agent.scales_rewards else {}
+        shapes |= {PRICES: (fields["breaches"], 1)} if "breaches" in fields else {}
+        self._shapes = shapes
 
         def sample_and_update(*inputs: tf.Tensor) -> list[tf.Tensor]:
             items, weights = feed.read(*inputs[len(shapes) :])
             parts = tf.split(items, list(fields.values()), axis=1)
             batch = Batch(dict(zip(fields, parts, strict=True)), weights)
             scales = dict(zip(shapes, inputs, strict=False))
-            metrics, errors = update(agent, self.bonus, batch, scales)
+            learn = functools.partial(update, agent, self.bonus, scales=scales)
+            is_guarded = bool(agent.chain.guard)
+            metrics, errors = (
+                update_if_usable(agent, view, batch, learn) if is_guarded else learn(batch)
+            )
             self._metric_names = list(metrics)
             actor = agent.actor.weights.value(), agent.actor.statistics.value()
             return [tf.stack(list(metrics.values())), *actor] + [errors] * feed.wants_errors

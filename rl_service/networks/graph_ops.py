@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_service.networks.ops import Array, Ops
+from rl_service.networks.ops import LARGEST, Array, Ops
 
 
 class GraphOps(Ops):
@@ -32,6 +32,18 @@ class GraphOps(Ops):
 
     def either(self, flag: Array, x: Array, otherwise: Callable[[], Array]) -> Array:
         return flag * x + (1 - flag) * otherwise()
+
+    def within(self, x: Array, low: Any = -LARGEST, high: Any = LARGEST) -> Array:
+        x = self.cast(x)  # comparing is TFLite's only test for NaN
+        return self.cast(tf.reduce_all((x >= low) & (x <= high), axis=1, keepdims=True))
+
+    def choose(self, flag: Array, x: Array, otherwise: Array | None = None) -> Array:
+        # Not `tf.where`, which ONNX would be given as products that let a NaN through.
+        if otherwise is None:
+            otherwise = tf.cast(self.zeros(x, x.shape[1]), x.dtype)
+        count = tf.shape(x)[0]
+        indices = tf.range(count) + count * tf.cast(flag[:, 0], tf.int32)
+        return tf.gather(tf.concat([otherwise, x], axis=0), indices)
 
     def mean(self, x: Array) -> Array:
         return tf.reduce_mean(x, axis=1, keepdims=True)

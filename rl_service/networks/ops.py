@@ -12,6 +12,7 @@ import numpy as np
 
 Array = Any
 
+LARGEST = np.finfo(np.float32).max
 _ZERO = np.zeros((), np.float32)  # converting a Python 0 costs as much as the operation
 
 
@@ -41,6 +42,19 @@ class Ops:
     def either(self, flag: Array, x: Array, otherwise: Callable[[], Array]) -> Array:
         """The rows of `x` whose `flag` is 1, and those of `otherwise()` where it is 0."""
         return x if np.count_nonzero(flag) == len(flag) else np.where(flag, x, otherwise())
+
+    def within(self, x: Array, low: Any = -LARGEST, high: Any = LARGEST) -> Array:
+        """A flag for each row: 1 if all of it is within those bounds, in float32. NaN never is."""
+        if x.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                x = x.astype(np.float32)
+        return ((x >= low) & (x <= high)).all(axis=1, keepdims=True).astype(np.float32)
+
+    def choose(self, flag: Array, x: Array, otherwise: Array | None = None) -> Array:
+        """As `either`, with zeros by default, but nothing comes through of a row not chosen."""
+        if np.count_nonzero(flag) == len(flag):
+            return x
+        return np.where(flag, x, x.dtype.type(0) if otherwise is None else otherwise)
 
     def mean(self, x: Array) -> Array:
         """Of each row, as a column."""

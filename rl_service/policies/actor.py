@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError
 from rl_service.networks.ops import NUMPY
 from rl_service.networks.spec import NumpyNetwork
 from rl_service.policies.base import Policy, StepContext
-from rl_service.policies.stages.chain import Chain, Turn
+from rl_service.policies.stages.chain import Chain, Turn, with_guards
 from rl_service.policies.stages.correction import Correction
 from rl_service.storage.state import State
 
 # The kinds of stage that a network's shape and the statistics already tell apart.
 _EVIDENT = ("features", "scale", "history", "normalizer")
+
+
+class NoCommand(RunError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A reading is bad at an episode's first step, so there is no last action to hold. Give "
+            "each action a `fallback` in the plant file, or check the readings' `valid` ranges."
+        )
 
 
 class Actor(Policy):
@@ -44,17 +53,23 @@ class Actor(Policy):
             read = list(map(self._columns_at, contexts))
             values |= {name: np.array([each[name] for each in read]) for name in read[0]}
         state = np.array(list(map(self._state_at, contexts))) if self.chain.state_size else None
-        return Turn(self.chain, NUMPY, values, state)
+        return self.chain.turn(values, state)
 
     def outputs(self, turn: Turn) -> np.ndarray:
         return self.network(self.chain.to_network(NUMPY, turn.inputs, self.chain.statistics()))
 
-    def action(self, turn: Turn, code: np.ndarray) -> np.ndarray:
-        return turn.action(code).astype(self.spaces.action.dtype)
+    def action(self, turn: Turn, code: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        command = turn.command(code, outputs)
+        if self.chain.guard and command.used_fallback.min() < 0:
+            raise NoCommand
+        return command.action.astype(self.spaces.action.dtype)
 
     def greedy(self, turn: Turn) -> np.ndarray:
-        code, chain = self.head.greedy(NUMPY, self.outputs(turn)), self.chain
-        return self.action(turn, chain.from_network(NUMPY, code, turn.inputs, chain.statistics()))
+        outputs, chain = self.outputs(turn), self.chain
+        code = self.head.greedy(NUMPY, outputs)
+        return self.action(
+            turn, chain.from_network(NUMPY, code, turn.inputs, chain.statistics()), outputs
+        )
 
     @property
     def strength(self) -> float | None:
@@ -68,7 +83,15 @@ class Actor(Policy):
             return self
         spec = self.chain.spec
         correction = spec[Correction.kind] | {"strength": strength}
-        chain = Chain(self.spaces, spec | {Correction.kind: correction})
+        return self._with_spec(spec | {Correction.kind: correction})
+
+    def with_plant(self, plant: Plant) -> "Actor":
+        """Under the guards of that plant file, in the place of its own."""
+        spec = with_guards(self.chain.spec, plant) if plant.has_file else self.chain.spec
+        return self if spec == self.chain.spec else self._with_spec(spec)
+
+    def _with_spec(self, spec: State) -> "Actor":
+        chain = Chain(self.spaces, spec)
         for ours, theirs in zip(self.chain.measured, chain.measured, strict=True):
             theirs.load_state_dict(ours.state_dict())
             theirs.statistics = ours.statistics  # which is all that an export's weights hold
@@ -93,7 +116,7 @@ class Actor(Policy):
 
     def _columns_at(self, context: StepContext) -> dict[str, np.ndarray]:
         try:
-            return self.spaces.read_columns(context.info)
+            return self.spaces.read_columns(context.info, may_fail=bool(self.chain.guard))
         except RunError as error:
             raise RunError(f"The policy cannot act at {context.place}: {error}.") from None
 

@@ -7,7 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import Spaces
+from rl_service.envs.spec import EnvSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,9 @@ class Policy(abc.ABC):
 class PolicyHost(Protocol):
     """What a policy may need of the environments that it acts in. `Simulators` is one."""
 
+    spec: EnvSpec
     spaces: Spaces
+    plant: Plant
 
     def __len__(self) -> int: ...
 

@@ -29,10 +29,12 @@ class ControllerPolicy(Policy):
 class LocalController:
     """The caller's own function or class, or a stored schedule, run where the policy is called."""
 
-    def __init__(self, source: Callable[..., Any] | Mapping[str, Any], spaces: Spaces) -> None:
+    def __init__(
+        self, source: Callable[..., Any] | Mapping[str, Any], spaces: Spaces, may_fail: bool = False
+    ) -> None:
         self.is_coded = callable(source)
         self._policy = (
-            CallablePolicy(source, spaces)
+            CallablePolicy(source, spaces, may_fail)
             if callable(source)
             else SchedulePolicy(source, spaces, "The run's schedule")
         )

@@ -38,7 +38,8 @@ class Explorer(Policy):
     def act_in_all(self, contexts: Sequence[StepContext]) -> np.ndarray:
         actor, noise = self.actor, np.array([self._noise(context) for context in contexts])
         outputs = actor.outputs(turn := actor.turn_at(contexts))
-        return actor.action(turn, actor.head.explore(NUMPY, outputs, noise, self.deviation))
+        code = actor.head.explore(NUMPY, outputs, noise, self.deviation)
+        return actor.action(turn, code, outputs)
 
     def follow(self, context: StepContext, action: np.ndarray) -> None:
         self.actor.follow(context, action)

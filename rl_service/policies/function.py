@@ -18,16 +18,21 @@ from rl_service.simulator.function_memory import FunctionMemory
 class CallablePolicy(Policy):
     """A program's own function, class or object. Each worker after the first gets a copy."""
 
-    def __init__(self, function: Callable[..., Any], spaces: Spaces) -> None:
+    def __init__(
+        self, function: Callable[..., Any], spaces: Spaces, may_fail: bool = False
+    ) -> None:
         self._source, self._unused, self._spaces = function, copy_of(function), spaces
+        self._may_fail = may_fail  # its action then need not be finite
         self._by_worker: dict[int, CodedPolicy] = {}
 
     def act(self, context: StepContext) -> np.ndarray:
         policy = self._by_worker.get(context.worker) or self._make(context.worker)
-        if not context.step:
+        # It is not asked about a bad reading, which may be the first.
+        if not context.step or (policy.place or [None])[0] != context.episode:
             policy.begin()
+        policy.place = context.episode, context.step + 1
         try:
-            return policy(context.observation, dict(context.info))
+            return policy(context.observation, dict(context.info), self._may_fail)
         except UnfitAction as fault:
             raise RunError(f"The policy failed at {context.place}: {fault}.") from None
 

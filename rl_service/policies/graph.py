@@ -18,12 +18,14 @@ class FunctionPolicy(tf_policy.TFPolicy):
         self,
         observation_spec: Any,
         action_spec: Any,
-        function: Callable[[Any, Any], tuple[Any, Any]],
+        function: Callable[[Any, Any], tuple[Any, ...]],
         variables: Sequence[tf.Variable],
         state_spec: Any = (),
         clip: bool = True,
+        info_spec: Any = (),
     ) -> None:
-        super().__init__(time_step_spec(observation_spec), action_spec, state_spec, clip=clip)
+        time_step = time_step_spec(observation_spec)
+        super().__init__(time_step, action_spec, state_spec, info_spec, clip=clip)
         self._function, self._weights = function, list(variables)
 
     def _variables(self) -> list[tf.Variable]:

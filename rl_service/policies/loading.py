@@ -18,6 +18,7 @@ from rl_service.policies.base import Policy, PolicyHost
 from rl_service.policies.choice import parse_choice
 from rl_service.policies.controller import ControllerPolicy
 from rl_service.policies.function import CallablePolicy, ReferencedPolicy
+from rl_service.policies.guarded import guarded
 from rl_service.policies.policy_folder import find_graph
 from rl_service.policies.random import RandomPolicy
 from rl_service.policies.schedule import SchedulePolicy
@@ -86,11 +87,15 @@ class PolicySource:
     """A policy that has been read, and waits for the environment that it is to act in."""
 
     name: str
-    bind: Callable[[PolicyHost], Policy]  # the result acts in those environments only
+    make: Callable[[PolicyHost], Policy]
     fingerprint: str = ""  # of the content, wherever it lies
     train_step: int | None = None
     run: TrainedPolicy | None = None
     controller: str | dict[str, Any] | None = None  # its own, as `EnvSpec` has one
+
+    def bind(self, envs: PolicyHost) -> Policy:
+        """The result acts in those environments only, and under their plant file's guards."""
+        return guarded(self.make(envs), envs.plant, bool(envs.spec.controller))
 
     @property
     def label(self) -> str:

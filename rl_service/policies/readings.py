@@ -9,19 +9,26 @@ from rl_service.envs.spaces import CONTROLLER_ACTION, LARGEST
 from rl_service.errors import UsageError
 
 
-def reading(value: Any, dtype: np.dtype, name: str) -> np.ndarray:
-    """The value in that type. Raises ValueError where a cast would make another reading of it."""
+def reading(value: Any, dtype: np.dtype, name: str, may_fail: bool = False) -> np.ndarray:
+    """The value in that type. Where a cast would make another reading of it, that is a ValueError
+    or, if it `may_fail`, a NaN.
+    """
     given = np.asarray(value, np.float64)
-    if not (np.abs(given) <= LARGEST).all():
-        raise ValueError(f"{name} is not finite")
     with np.errstate(all="ignore"):
-        cast = np.asarray(value).astype(dtype)
-    if not (np.isfinite(cast) if dtype.kind == "f" else cast == given).all():
-        raise ValueError(f"{name} is not a value that {dtype} holds")
-    return cast
+        cast = (given if may_fail else np.asarray(value)).astype(dtype)
+    is_finite = np.abs(given) <= LARGEST
+    fits = is_finite & (np.isfinite(cast) if dtype.kind == "f" else cast == given)
+    if fits.all():
+        return cast
+    if may_fail:
+        return np.where(fits, cast, np.nan)
+    problem = f"a value that {dtype} holds" if is_finite.all() else "finite"
+    raise ValueError(f"{name} is not {problem}")
 
 
-def columns_of(info: Mapping[str, Any], sizes: Mapping[str, int], rows: int) -> dict[str, Any]:
+def columns_of(
+    info: Mapping[str, Any], sizes: Mapping[str, int], rows: int, may_fail: bool = False
+) -> dict[str, Any]:
     """Each column that a policy needs, as [rows, size]."""
     columns = {}
     for name, size in sizes.items():
@@ -33,7 +40,8 @@ def columns_of(info: Mapping[str, Any], sizes: Mapping[str, int], rows: int) -> 
         if name not in info:
             raise UsageError(f"The policy needs {name!r} too. Give it as a keyword, or in info.")
         try:
-            columns[name] = reading(info[name], np.dtype(np.float64), "it").reshape(rows, size)
+            value = reading(info[name], np.dtype(np.float64), "it", may_fail)
+            columns[name] = value.reshape(rows, size)
         except (ValueError, TypeError) as error:
             raise UsageError(f"{name!r} does not fit its {size} number(s): {error}.") from None
     return columns

@@ -22,6 +22,7 @@ from rl_service.policies.function import checked_action
 from rl_service.policies.graph import COLUMNS
 from rl_service.policies.policy_folder import SPECS, merged
 from rl_service.policies.readings import columns_of, reading
+from rl_service.policies.serving import USED_FALLBACK
 from rl_service.policies.stages.chain import Chain
 from rl_service.storage.state import digest
 
@@ -49,6 +50,7 @@ class SavedModelPolicy:
         if samples and not (graph.name == "policy" and self._become_greedy()):
             log.warning("%s samples its actions, so results will vary from run to run.", graph)
         self._state: Any = None
+        self.used_fallback = False  # at the last call
 
     def __call__(self, observation: Any, info: Mapping[str, Any] = {}, **columns: Any) -> Any:
         action, state = self.step(self.with_columns(observation, {**info, **columns}), self._state)
@@ -64,7 +66,10 @@ class SavedModelPolicy:
         """What `step` takes: for an export whose stages read columns, those too."""
         if not self._columns:
             return observation
-        return {"observation": observation, COLUMNS: columns_of(info, self._columns, rows=1)}
+        return {
+            "observation": observation,
+            COLUMNS: columns_of(info, self._columns, 1, self._has_guard),
+        }
 
     def step(
         self, observation: Any, state: Any, reward: float = 0.0, discount: float = 1.0
@@ -72,7 +77,7 @@ class SavedModelPolicy:
         """The action and the next state. A state of None begins an episode."""
         spec = self._time_step_spec
         try:
-            batch = _batch_of_one(spec.observation, observation)
+            batch = _batch_of_one(spec.observation, observation, self._has_guard)
         except (ValueError, TypeError, LookupError) as error:
             shapes = tf.nest.map_structure(lambda part: list(part.shape), spec.observation)
             raise UsageError(
@@ -86,6 +91,7 @@ class SavedModelPolicy:
             batch,
         )
         result = self._act(time_step, self.initial_state if state is None else state)
+        self.used_fallback = self._has_guard and int(result.info[USED_FALLBACK][0]) > 0
         return tf.nest.map_structure(lambda part: part.numpy()[0], result.action), result.state
 
     def fingerprint(self) -> str:
@@ -115,7 +121,8 @@ class SavedModelPolicy:
         specs = tensor_spec.from_pbtxt_file(str(folder / SPECS))
         specs = tensor_spec.to_array_spec(policy_saver.specs_from_collect_data_spec(specs))
         self._time_step_spec, self._action_spec = specs["time_step_spec"], specs["action_spec"]
-        inputs = self._time_step_spec.observation
+        inputs, info = self._time_step_spec.observation, specs["info_spec"]
+        self._has_guard = isinstance(info, Mapping) and USED_FALLBACK in info
         columns = inputs.get(COLUMNS, {}) if isinstance(inputs, Mapping) else {}
         self._columns = {name: spec.shape[0] for name, spec in columns.items()}
         # Partial, since the trigger's checkpoints keep its metadata counters under another name.
@@ -200,15 +207,19 @@ def read_exported_actor(weights: Path, like: Actor) -> Actor:
     return Actor(chain, NumpyNetwork(like.network.spec, flat[:count], flat[count:]))
 
 
-def _batch_of_one(spec: Any, value: Any) -> Any:
+def _batch_of_one(spec: Any, value: Any, may_fail: bool = False) -> Any:
     """The value in the spec's own containers, dtypes and shapes."""
     if isinstance(spec, Mapping):
         value = {str(key): part for key, part in dict(value).items()}  # as a SavedModel has them
-        return {key: _batch_of_one(part, value[key]) for key, part in spec.items()}
+        return {key: _batch_of_one(part, value[key], may_fail) for key, part in spec.items()}
     if isinstance(spec, list | tuple):
-        parts = [_batch_of_one(*pair) for pair in zip(spec, value, strict=True)]
+        parts = [_batch_of_one(x, part, may_fail) for x, part in zip(spec, value, strict=True)]
         return getattr(spec, "_make", type(spec))(parts)
-    return tf.constant(reading(value, spec.dtype, spec.name or "it").reshape(1, *spec.shape))
+    return tf.constant(
+        reading(value, spec.dtype, spec.name or "it", may_fail and spec.dtype.kind == "f")
+        .astype(spec.dtype)
+        .reshape(1, *spec.shape)
+    )
 
 
 def _filled(spec: Any, value: float) -> tf.Tensor:

@@ -16,14 +16,13 @@ from rl_service.config.private import Secrets
 from rl_service.envs.spaces import FlatSpace, Leaf, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
-from rl_service.networks.ops import NUMPY
 from rl_service.policies.actor import Actor
 from rl_service.policies.base import Policy
 from rl_service.policies.choice import Choice
 from rl_service.policies.controller import LocalController
 from rl_service.policies.policy_folder import exported_steps
 from rl_service.policies.readings import columns_of, reading
-from rl_service.policies.stages.chain import Turn
+from rl_service.policies.serving import serve_in_numpy
 from rl_service.replay.log.folder import StoredSteps
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.lag import newest_with_lag
@@ -32,6 +31,12 @@ from rl_service.storage.state import State, digest
 
 Names = Mapping[str, Sequence[str] | None]  # the simulator's own, for each flat column
 DECISION = "decision"  # the checkpoint part that says whether a run falls back to its controller
+
+
+@dataclass
+class _LastCall:
+    state: np.ndarray | None = None
+    used_fallback: Any = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,13 @@ class TrainedPolicy:
     steps_behind: int = 0  # simulator steps that the run took after its newest checkpoint
     fell_back: bool = False  # its run did, and no strength was asked for
     controller: LocalController | None = field(default=None, compare=False, repr=False)
-    _state: list[np.ndarray] = field(default_factory=list, init=False, compare=False, repr=False)
+    _last: _LastCall = field(default_factory=_LastCall, init=False, compare=False, repr=False)
+
+    @property
+    def used_fallback(self) -> Any:
+        """Whether the last call's action was the fallback's; for a batch, an array."""
+        flags = self._last.used_fallback
+        return flags if np.ndim(flags) else bool(flags)
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -81,29 +92,34 @@ class TrainedPolicy:
                 f"controller is {controller!r}, but must be a function or a class. Import it, and "
                 "give that."
             )
-        return replace(self, controller=LocalController(controller, self.actor.spaces))
+        local = LocalController(controller, self.actor.spaces, bool(self.actor.chain.guard))
+        return replace(self, controller=local)
 
     def __call__(self, observation: Any, info: Mapping[str, Any] = {}, **columns: Any) -> Any:
-        spaces = self.actor.spaces
-        flat = _flatten(spaces.observation, observation)
-        rows = flat.reshape(-1, spaces.observation.size)
-        if self._state and len(self._state[0]) != len(rows):
+        spaces, may_fail = self.actor.spaces, bool(self.actor.chain.guard)
+        flat = _flatten(spaces.observation, observation, may_fail)
+        rows, last = flat.reshape(-1, spaces.observation.size), self._last
+        if last.state is not None and len(last.state) != len(rows):
             raise UsageError(
                 "The batch has changed its size within an episode. Call reset() first."
             )
         info = {**info, **columns}
         if self.controller:
             info = self.controller.complete(rows, info)
-        values = {"observation": rows, **columns_of(info, spaces.columns, len(rows))}
-        actions = self.actor.greedy(turn := Turn(self.actor.chain, NUMPY, values, *self._state))
-        if self.actor.chain.state_size:
-            self._state[:] = [turn.applied(actions)[1]]
+        values = {"observation": rows, **columns_of(info, spaces.columns, len(rows), may_fail)}
+        actions, used_fallback, state = serve_in_numpy(self.actor, values, last.state)
+        if (used_fallback < 0).any():
+            raise UsageError(
+                "The policy cannot act on that observation, and there is nothing to fall back on, "
+                "so nothing is commanded. Give each action a `fallback` in the plant file."
+            )
+        last.state, last.used_fallback = state, used_fallback.reshape(flat.shape[:-1]) > 0
         actions = actions.reshape(*flat.shape[:-1], spaces.action.size)
         return spaces.action.nest([_as_given(leaf, actions) for leaf in spaces.action.leaves])
 
     def reset(self) -> None:
         """Begins an episode, for its controller too."""
-        self._state.clear()
+        self._last.state = None
         if self.controller:
             self.controller.reset()
 
@@ -235,21 +251,21 @@ def _as_given(leaf: Leaf, actions: np.ndarray) -> Any:
     return int(part) if leaf.categorical and not part.shape else part
 
 
-def _flatten(space: FlatSpace, observation: Any) -> np.ndarray:
+def _flatten(space: FlatSpace, observation: Any, may_fail: bool) -> np.ndarray:
     """As `FlatSpace.flatten`, but keeping leading dimensions."""
     try:
         columns = []
         for leaf in space.leaves:
-            part = reading(leaf.pick(observation), leaf.dtype, leaf.name or "it")
+            part = reading(leaf.pick(observation), leaf.dtype, leaf.name or "it", may_fail)
             outer = part.shape[: max(part.ndim - len(leaf.shape), 0)]
             if part.shape != outer + leaf.shape:
                 raise ValueError(f"{leaf.name or 'it'} has the shape {part.shape}")
             part = part.reshape(*outer, math.prod(leaf.shape))
             low, high = space.low[leaf.columns], space.high[leaf.columns]
-            if leaf.categorical and ((part < low) | (part > high)).any():
+            if leaf.categorical and not may_fail and ((part < low) | (part > high)).any():
                 raise ValueError(f"{leaf.name or 'it'} is none of its choices")
             columns.append(part)
-        return np.concatenate(columns, axis=-1, dtype=space.dtype)
+        return np.concatenate(columns, axis=-1)
     except (ValueError, TypeError, LookupError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"The observation does not fit {space.space}: {cause}.") from None

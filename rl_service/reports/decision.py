@@ -1,4 +1,4 @@
-"""A run's decision to keep its correction or to fall back, in words."""
+"""A run's decision to keep its correction or to fall back, and its breaches, in words."""
 
 from rl_service.reports.tables import counted, gain, number
 from rl_service.storage.state import State
@@ -33,6 +33,23 @@ def decision_rows(decision: State) -> dict[str, str]:
     if (estimate := decision["expected_gain"]) is not None:
         rows["Estimate"] = (
             f"{number(estimate, '+')} a step over the controller, by the agent's model"
+        )
+    return rows
+
+
+def breach_rows(counts: State | None) -> dict[str, str]:
+    """What exploring did to the plant file's limits, and how often the fallback acted."""
+    if not (counts and counts["steps"]):
+        return {}
+
+    def of_all(steps: int) -> str:
+        return f"{steps:,} of {counts['steps']:,} steps ({steps / counts['steps']:.2%})"
+
+    broken = (f"{name} on {of_all(steps)}" for name, steps in counts["broken_steps"].items())
+    rows = {"Limits broken": "in training, " + "; ".join(broken)} if counts["broken_steps"] else {}
+    if counts["fallback_steps"]:
+        rows["Fallback"] = (
+            f"acted on {of_all(counts['fallback_steps'])}, which were not learned from"
         )
     return rows
 

@@ -16,10 +16,11 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 _FEW = 200  # numbers, which Python looks through sooner than NumPy
 
 
-def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
+def checked_flat(layout: Layout, value: Any, name: str, may_fail: bool = False) -> np.ndarray:
     """`layout.flatten`, but nothing is cut, wrapped or rearranged to make it fit.
 
-    Floats may have another precision, and the bounds of a Box are not enforced.
+    Floats may have another precision, and the bounds of a Box are not enforced. With
+    `may_fail`, a float that is not finite becomes NaN, which a plant file has a fallback for.
     """
     flat = np.empty(layout.size, layout.dtype)
     for leaf in layout.leaves:
@@ -27,7 +28,10 @@ def checked_flat(layout: Layout, value: Any, name: str) -> np.ndarray:
         largest = _LARGEST_HALF if leaf.dtype.itemsize == 2 else _LARGEST
         is_quick = leaf.dtype.kind == "f" and len(numbers) <= _FEW
         if not (is_quick and math.hypot(*numbers.tolist()) <= largest):
-            _require_each_to_fit(numbers, largest, layout, leaf, name)
+            if may_fail and leaf.dtype.kind == "f":
+                numbers = np.where(np.abs(numbers.astype(np.float64)) <= largest, numbers, np.nan)
+            else:
+                _require_each_to_fit(numbers, largest, layout, leaf, name)
         flat[leaf.columns] = numbers.astype(leaf.dtype, copy=False)
     return flat
 

@@ -44,12 +44,16 @@ class CodedPolicy:
         elif reset := self._method("reset"):
             reset()
 
-    def __call__(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray:
-        """From a flat observation to a flat action: finite, but perhaps out of bounds."""
+    def __call__(
+        self, observation: np.ndarray, info: dict[str, Any], may_fail: bool = False
+    ) -> np.ndarray:
+        """From a flat observation to a flat action: perhaps out of bounds, but finite unless it
+        `may_fail`.
+        """
         extra = {"info": copy.deepcopy(info)} if self.takes_info else {}
         action = self._function(self._observation.unflatten(observation), **extra)
         try:
-            return checked_flat(self._action, action, "action")
+            return checked_flat(self._action, action, "action", may_fail)
         except Fault as fault:
             shown = reprlib.repr(action.tolist() if isinstance(action, np.ndarray) else action)
             raise UnfitAction(f"it returned {shown}, and {fault}") from None

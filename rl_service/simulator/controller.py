@@ -25,7 +25,8 @@ class Controller:
     A failure is no `Fault`, since the simulator has done nothing wrong.
     """
 
-    def __init__(self, policy: CodedPolicy) -> None:
+    def __init__(self, policy: CodedPolicy, may_fail: bool = False) -> None:
+        self._may_fail = may_fail
         self._policy, self._globals = policy, GlobalGenerators()
         self._seeded = self._globals.encoded()
         try:
@@ -49,7 +50,7 @@ class Controller:
 
     def answer(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray | str:
         try:
-            return self._call("__call__", self._policy, observation, info)
+            return self._call("__call__", self._policy, observation, info, self._may_fail)
         except Fault as fault:
             return str(fault).replace("__call__()", "it", 1)
 

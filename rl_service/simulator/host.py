@@ -28,13 +28,19 @@ class EnvHost:
     """The public methods are the calls that a worker takes. They take and give plain values.
 
     `reset` and `step` give (observation, info, reward, discount, terminated, truncated, snapshot).
-    With a `controller`, the info has its answer, and the snapshot its state.
+    With a `controller`, the info has its answer, and the snapshot its state. If the run
+    `has_fallback`, neither that answer nor a reading has to be finite.
     """
 
     def __init__(
-        self, env: str, kwargs: dict[str, Any], renders: bool = False, controller: str | None = None
+        self,
+        env: str,
+        kwargs: dict[str, Any],
+        renders: bool = False,
+        controller: str | None = None,
+        has_fallback: bool = False,
     ) -> None:
-        self._home = os.getcwd()
+        self._home, self._has_fallback = os.getcwd(), has_fallback
         self._globals = GlobalGenerators()
         # The command line of a script that defines its own simulator is that simulator's too.
         self._arguments: Any = (
@@ -48,7 +54,9 @@ class EnvHost:
         self._aside = GlobalGenerators()  # for all that must not disturb the episode
         self._policies: dict[str, CodedPolicy] = {}
         try:
-            self._controller = Controller(self._load(controller)) if controller else None
+            self._controller = (
+                Controller(self._load(controller), has_fallback) if controller else None
+            )
         except Refusal as refusal:
             self.close()
             refusal.args = (f"The controller {controller} cannot be used. {refusal}",)
@@ -75,7 +83,7 @@ class EnvHost:
         self._globals.seed(seed)
         with self._arguments():
             observation, info = self._call("reset", self._env.reset, seed)
-        flat = checked_flat(self._env.observation, observation, "observation")
+        flat = checked_flat(self._env.observation, observation, "observation", self._has_fallback)
         info = _plain_info(info)
         if self._controller:
             info.pop(CONTROLLER_ACTION, None)
@@ -84,7 +92,9 @@ class EnvHost:
 
     def step(self, action: np.ndarray, with_snapshot: bool = False) -> tuple[Any, ...]:
         raw = self._call("step", lambda: self._ends.mend(self._env.step(action)))
-        flat = checked_flat(self._env.observation, raw.observation, "observation")
+        flat = checked_flat(
+            self._env.observation, raw.observation, "observation", self._has_fallback
+        )
         info = _plain_info(raw.info)
         paid = finite_number(raw.reward, "reward"), finite_number(raw.discount, "discount")
         if self._controller:

@@ -10,7 +10,7 @@ from rl_service.errors import DamageError
 from rl_service.replay.log.folder import StoredSteps
 from rl_service.replay.log.journal_tail import JournalTail
 from rl_service.replay.log.metadata import FILE_NAME, ReplayMetadata
-from rl_service.reports.decision import decision_rows
+from rl_service.reports.decision import breach_rows, decision_rows
 from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.journal_format import read_records
@@ -66,6 +66,7 @@ def describe_report(report: dict[str, Any]) -> str:
         if best
         else report.get("no_best") and f"none, since {report['no_best']}",
         **(decision_rows(report["decision"]) if is_decided(report) else {}),
+        **breach_rows(report.get("breaches")),
         "Agent digest": report["digests"]["agent"],
         "Replay digest": report["digests"]["replay"],
         "Files": "damage" in report and ("damaged" if report["damage"] else "all verified"),
@@ -96,6 +97,7 @@ def _report(run: RunFolder, checkpoint: Checkpoint, was_locked: bool) -> dict[st
         "checkpoints": train_steps or [checkpoint.train_step],
         "best": {key: best[key] for key in ("train_step", "mean_return")} if best else None,
         "decision": parts.get("decision"),
+        "breaches": parts.get("breaches"),
         "config": parts["config"],
         "replay": checkpoint.replay,
         "digests": {

@@ -13,9 +13,9 @@ from rl_service.config.agents import Task
 from rl_service.config.given import given_values
 from rl_service.config.options import convert, fields_of
 from rl_service.config.resume import merge_with_stored, refuse_changes
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.train import TrainConfig, check_consistent, stored_values, with_one_budget
 from rl_service.envs.answers import EnvTraits
-from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.machine import memory_limit
@@ -28,7 +28,6 @@ from rl_service.storage.upgrade import stored_options
 from rl_service.training import threads
 from rl_service.training.evaluations.allowance import Allowance
 from rl_service.training.evaluations.trigger import held_out
-from rl_service.training.warm_start import tracked
 from rl_service.workers.worker import Placement
 
 log = logging.getLogger(__name__)
@@ -70,6 +69,8 @@ def resolve(config: TrainConfig, folder: Path, last: Checkpoint | None) -> Train
     check_consistent(config)
     sampler_name(config.replay_sampler)
     chosen: dict[str, Any] = {"intra_op_threads": threads.choose_intra_op_threads(config)}
+    if config.env == NO_SIMULATOR:
+        chosen["eval_interval"] = 0
     if config.overlap == "auto":
         chosen["overlap"] = "on" if config.collect_steps_per_iteration == 1 else "off"
     return dataclasses.replace(config, **chosen)
@@ -79,14 +80,6 @@ def changes_any(config: TrainConfig, last: Checkpoint) -> bool:
     """Whether a stored option differs. One that the checkpoint lacks counts as it behaved."""
     stored = merge_with_stored(TrainConfig, stored_options(last.parts, last.summary, {}), {})
     return stored_values(stored) != stored_values(config)
-
-
-def require_same_inputs(config: TrainConfig, plant: Plant, last: Checkpoint) -> None:
-    """A plant file may change its labels, but what it tracks is an input of the networks."""
-    stored, wanted = tracked(last.parts.get("stages", {})), tracked(spec_for(config, plant))
-    if stored != wanted:
-        counts = f"{len(stored)}", f"{len(wanted)}" + " others" * (len(stored) == len(wanted))
-        refuse_changes([("the plant's tracks", *counts)])
 
 
 def check_budget(config: TrainConfig, starter: int) -> None:

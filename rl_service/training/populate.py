@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from rl_service.collection.collector import Collector, CollectSettings
 from rl_service.collection.controller_column import with_controller
+from rl_service.collection.info_names import try_info_names
 from rl_service.collection.observers import Observer, ObserverList
 from rl_service.collection.requests import Request, Reset
 from rl_service.collection.simulators import Simulators
@@ -89,6 +90,8 @@ def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
         spec = EnvSpec.of(settings | {"plant": config.plant or settings["plant"]})  # for its lines
         envs = Simulators(spec, Placement.of(simulator), simulator.env_restore)
         resources.callback(envs.close)
+        if not saved:
+            try_info_names(envs)
         run = BufferRun(
             config, settings, source.bind(envs), envs, observers, stop, resources, folder
         )
@@ -123,7 +126,8 @@ class BufferRun(Run):
     ) -> None:
         super().__init__(folder, stop, resources)
         self._config, self._settings, self._policy = config, settings, policy
-        self._spaces = spaces = with_controller(envs.spaces) if envs.controller else envs.spaces
+        columns = with_controller(envs.spaces).columns if envs.controller else {}
+        self._spaces = spaces = envs.spaces.with_columns(columns, envs.plant.results)
         replay = ReplayLog(folder.path, spaces.step_dtype, empty_metadata(spaces, sys.maxsize))
         watchers = ObserverList(spaces, (), observers, lambda: self.collector.is_recalling)
         collecting = CollectSettings.of(settings, envs.traits)
@@ -134,7 +138,11 @@ class BufferRun(Run):
         self._open(Backlog(), self._config.journal)
 
     def resume(self, saved: ReplayMetadata) -> None:
-        if changes := StoredSteps.at(self.folder.path, saved).spaces.differences(self._spaces):
+        stored = StoredSteps.at(self.folder.path, saved).spaces
+        changes: list[Any] = stored.differences(self._spaces)
+        if stored.columns != self._spaces.columns:
+            changes.append(("recorded columns", list(stored.columns), list(self._spaces.columns)))
+        if changes:
             refuse_changes(changes, "One buffer holds one kind of step. Use another --output_dir.")
         with Progress("Checking the saved steps", saved.num_frames) as progress:
             self.saver.replay.restore(saved, progress.advance)

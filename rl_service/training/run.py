@@ -24,15 +24,16 @@ from rl_service.training.saving import SaveFailed, Saver, writing
 log = logging.getLogger(__name__)
 
 
-def drive(run: "Run", simulators: Simulators) -> None:
-    """Takes a run to its end on simulators."""
-    simulators.serve_a_run(run.stop.raise_if_requested, run.journal.is_writing)
-    run.update_snapshots = simulators.take_snapshots
+def drive(run: "Run", simulators: Simulators | None) -> None:
+    """Takes a run to its end on simulators. An offline one asks for nothing, and needs none."""
+    if simulators:
+        simulators.serve_a_run(run.stop.raise_if_requested, run.journal.is_writing)
+        run.update_snapshots = simulators.take_snapshots
     with run.running():
         while not run.finished:
             run.safe_point()
             with run.learning():
-                run.tell(simulators.answer(run.ask()))
+                run.tell(simulators.answer(run.ask()) if simulators else ())
             run.fire_triggers()
 
 

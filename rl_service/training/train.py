@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_service.collection.info_names import try_info_names
 from rl_service.collection.observers import Observer
 from rl_service.collection.simulators import Simulators
 from rl_service.config.agents import AGENTS
 from rl_service.config.given import given_values
 from rl_service.config.private import holds_text
 from rl_service.config.resume import refuse_changes
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.train import TrainConfig, run_dir_of
 from rl_service.envs.answers import EnvTraits
 from rl_service.envs.contents import with_contents
@@ -27,7 +29,8 @@ from rl_service.signals import StopRequest, stoppable
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
 from rl_service.storage.upgrade import evaluation_steps
-from rl_service.training import planning, privacy, threads
+from rl_service.training import planning, plant_changes, privacy, threads
+from rl_service.training.no_simulator import traits_without_simulator
 from rl_service.training.recovery import ResumePoint, charge_to_budget, find_resume_point
 from rl_service.training.run import drive
 from rl_service.training.warm_start import WarmStart
@@ -51,6 +54,7 @@ class TrainResult:
     failed_evaluations: int = 0
     no_best: str | None = None  # why none is called best
     decision: dict[str, Any] | None = None  # with a controller: whether it falls back, and why
+    breaches: dict[str, Any] | None = None  # with a plant file: the steps past each limit so far
 
     @property
     def total_env_steps(self) -> int:
@@ -66,9 +70,19 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
         start = Start(config, stop, resources)
         if result := start.earlier_result():
             return result
-        simulators = Simulators(start.spec, Placement.of(start.config), start.config.env_restore)
-        resources.callback(simulators.close)
-        run = start.open(simulators.traits, observers, simulators)
+        simulators = None
+        if start.config.env != NO_SIMULATOR:
+            where = Placement.of(start.config)
+            simulators = Simulators(start.spec, where, start.config.env_restore)
+            resources.callback(simulators.close)
+            if start.is_new and start.config.collect_steps_per_iteration:
+                try_info_names(simulators)
+        elif start.config.collect_steps_per_iteration:
+            raise UsageError(
+                f"{start.shown} has no simulator to take steps in. Give --env, train offline with "
+                "--collect_steps_per_iteration=0, or carry a live run on with LiveRun."
+            )
+        run = start.open(simulators.traits if simulators else None, observers, simulators)
         drive(run, simulators)
         return _result(start.shown, run.summary(), run.evaluations.best)
 
@@ -89,6 +103,10 @@ class Start:
             planning.check_budget(self.config, self._warm_start.num_frames)
         threads.prepare_tensorflow(self.config)
 
+    @property
+    def is_new(self) -> bool:
+        return self._point is None
+
     def earlier_result(self) -> TrainResult | None:
         """If there is nothing to train, nothing to change and nothing to repair."""
         if self._point and _is_complete(self._folder, self._point, self.config):
@@ -96,15 +114,17 @@ class Start:
         return None
 
     def open(
-        self, traits: EnvTraits, observers: Iterable[Observer] = (), goal_env: Any = None
+        self, traits: EnvTraits | None, observers: Iterable[Observer] = (), goal_env: Any = None
     ) -> "TrainingRun":
         """A run for any driver to ask and tell. Only hindsight needs a `goal_env`."""
+        if traits is None:
+            own = (self._folder, self._point.checkpoint) if self._point else None
+            traits = traits_without_simulator(self.config, self.spec.plant, own)
         config, point, spaces = self.config, self._point, Spaces.from_description(traits.spaces)
         if point and (differences := point.steps.spaces.differences(spaces)):
             refuse_changes(differences)
         plant = Plant.of(self.spec.plant, traits)
-        if point:
-            planning.require_same_inputs(config, plant, point.checkpoint)
+        stages = plant_changes.stages_to_resume(config, plant, point.checkpoint) if point else None
         traits = plant.label(traits)
         planning.check_fit(config, spaces)
         episode_steps = planning.evaluation_episode_steps(config, spaces, traits)
@@ -123,20 +143,28 @@ class Start:
             config = planning.with_agent_defaults(config, agent, spaces, *facts)
             planning.check_early_finish(config, episode_steps, starter)
         folder, stop, resources = self._folder, self._stop, self._resources
-        stages = point.checkpoint.parts.get("stages") if point else None
         stages = stages or spec_for(config, plant)
         learning = assemble(
             config, agent, spaces, folder.replay, resources, traits, goal_env, stages
         )
         run = TrainingRun(
-            config, folder, *learning, traits, episode_steps, list(observers), stop, resources
+            config,
+            folder,
+            *learning,
+            traits,
+            plant,
+            episode_steps,
+            list(observers),
+            stop,
+            resources,
         )
         if point:
             run.resume(point)
         else:
             self._warm_start.prepare(config, run.learner)
             _claim(folder, resources)  # last, so that a refusal leaves no folder behind
-            log.info("Starting %s: %s on %s.", self.shown, config.agent, config.env)
+            where = "with no simulator" if config.env == NO_SIMULATOR else f"on {config.env}"
+            log.info("Starting %s: %s %s.", self.shown, config.agent, where)
             run.begin(self._warm_start)
         return run
 

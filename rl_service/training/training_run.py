@@ -10,6 +10,7 @@ from rl_service.collection.observers import Observer, ObserverList
 from rl_service.collection.requests import Answer, Request
 from rl_service.config.train import TrainConfig, stored_values
 from rl_service.envs.answers import EnvTraits
+from rl_service.envs.plant import Plant
 from rl_service.errors import UsageError
 from rl_service.learning.errors import Diverged
 from rl_service.learning.learner import Learner
@@ -21,7 +22,7 @@ from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
 from rl_service.storage.journal_format import Backlog
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
-from rl_service.training import divergence
+from rl_service.training import breaches, divergence
 from rl_service.training.evaluations.allowance import interval_of
 from rl_service.training.evaluations.trigger import Evaluations
 from rl_service.training.events import Events
@@ -62,6 +63,7 @@ class TrainingRun(Run):
         learner: Learner,
         replay: ReplayStore,
         traits: EnvTraits,
+        plant: Plant,
         evaluation_episode_steps: int | None,
         observers: Sequence[Observer],
         stop: StopRequest,
@@ -69,7 +71,7 @@ class TrainingRun(Run):
     ) -> None:
         super().__init__(folder, stop, resources)
         self.config, self.learner, self._replay = config, learner, replay
-        spaces = learner.actor.spaces
+        spaces = learner.spaces
         self._names = {"observation": traits.observation_names, "action": traits.action_names}
         self._records = RunRecords(folder, config)
         self._status = resources.enter_context(contextlib.closing(Status()))
@@ -80,7 +82,8 @@ class TrainingRun(Run):
             config, folder, stop, evaluation_episode_steps, self._training_steps
         )
         settings = CollectSettings.of(vars(config), traits)
-        listeners = self._events, self.evaluations, watchers
+        self._breaches = breaches.Breaches(plant) if plant.has_file else None
+        listeners = [self._events, self.evaluations, watchers, *filter(None, [self._breaches])]
         self.collector = Collector(
             spaces, replay.log, self.journal, settings, listeners, learner.observe
         )
@@ -147,6 +150,8 @@ class TrainingRun(Run):
     def safe_point(self) -> None:
         super().safe_point()
         self._replay.raise_if_failed()
+        if self._breaches:
+            self._breaches.raise_if_blind()
         self._status.show(self._progress(), self.learner.train_step)
 
     def learning(self) -> contextlib.AbstractContextManager[None]:
@@ -198,7 +203,7 @@ class TrainingRun(Run):
 
     def summary(self) -> State:
         clock = {"train_step": self.learner.train_step, "env_steps": self.collector.env_steps}
-        return clock | self.evaluations.summary() | self._decision()
+        return clock | self.evaluations.summary() | self._decision() | self._breach_counts()
 
     def parts(self) -> dict[str, State]:
         return {
@@ -206,6 +211,7 @@ class TrainingRun(Run):
             **self._records.state_dict(),
             **self.evaluations.state_dict(),
             **self._decision(),
+            **self._breach_counts(),
             **super().parts(),
             "config": stored_values(self.config),
             "names": self._names,
@@ -228,6 +234,9 @@ class TrainingRun(Run):
         is_behind = self.collector.is_recalling and self._pace.has_work()
         if not (self._triggers.due or is_behind or awaits):
             self.evaluations.evaluator.forget()
+
+    def _breach_counts(self) -> dict[str, State]:
+        return {breaches.PART: self._breaches.state_dict()} if self._breaches else {}
 
     def _decision(self) -> dict[str, State]:
         """As a checkpoint part, which only a run with a controller has. Training never reads it."""
@@ -253,6 +262,8 @@ class TrainingRun(Run):
             )
         if parts.get("measures"):
             self._events.measures.load_state_dict(parts["measures"])
+        if self._breaches and breaches.PART in parts:
+            self._breaches.load_state_dict(parts[breaches.PART])
         if "collector" in parts:
             self.collector.load_state_dict(parts["collector"])
         else:
@@ -272,7 +283,7 @@ class TrainingRun(Run):
     def _commit_any_difference(self, point: ResumePoint) -> None:
         """A kill must lead back to the run as it now is, with its new options and its repairs."""
         now, then = self.parts(), point.checkpoint.parts
-        occasional = {*self.learner.OCCASIONAL_PARTS, "recorder"}
+        occasional = {*self.learner.OCCASIONAL_PARTS, "recorder", breaches.PART}
         absent = sorted(now.keys() - then.keys() - occasional)
         for name in absent:
             log.warning("The checkpoint has no %s, so that part starts at its default.", name)

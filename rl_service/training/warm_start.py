@@ -13,6 +13,7 @@ from rl_service.envs.spaces import CONTROLLER_ACTION, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
 from rl_service.networks.spec import NetworkSpec
+from rl_service.policies.stages.guard import Guard
 from rl_service.progress import Progress
 from rl_service.replay.log.folder import StoredSteps, open_steps
 from rl_service.replay.log.replay_log import ReplayLog
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_PARTS = ("actor", "critic", "normalizer")
 _SHAPING = ("hidden_sizes", "critic_hidden_sizes", "activation", "layer_norm", "history")
 _RECORD_CONTROLLER = "a buffer from populate --controller, or import a log that has that column"
+_RECORD_OTHER = "steps that were recorded or imported with the same --plant"
 
 
 class WarmStart:
@@ -54,12 +56,14 @@ class WarmStart:
             )
 
     def prepare(self, config: TrainConfig, learner: "Learner") -> None:
-        spaces = learner.actor.spaces
+        spaces = learner.spaces
         if self._source:
             _require_same_spaces(str(config.init_from), self._source[1].spaces, spaces)
             source, chain = self._source[0], learner.actor.chain
             if set(config.init_parts) != {"replay"}:
-                _require_same_controller(config, source, chain.spec)
+                _require_same_controller(
+                    config, source, chain.spec, (self._source[1].spaces, spaces)
+                )
             self._parts = _chosen_parts(config, source, learner.state_dict())
             if self._parts.keys() & {"actor", "critic"}:  # what else their inputs rest on
                 kinds = {stage.kind for stage in chain.measured} - {"normalizer"}
@@ -67,7 +71,7 @@ class WarmStart:
         if steps := self._steps:
             _require_same_spaces(str(steps.folder), steps.spaces, spaces)
             for name, size in spaces.columns.items() - steps.spaces.columns.items():
-                fix = _RECORD_CONTROLLER if name == CONTROLLER_ACTION else "a run that recorded it"
+                fix = _RECORD_CONTROLLER if name == CONTROLLER_ACTION else _RECORD_OTHER
                 raise UsageError(
                     f"This run needs the column {name!r} of size {size} at every step, and "
                     f"{steps.folder} lacks it. Give {fix}."
@@ -79,7 +83,7 @@ class WarmStart:
         learner.load_state_dict(self._parts, train_step=0)
         if not (steps := self._steps):
             return
-        dtype = learner.actor.spaces.step_dtype
+        dtype = learner.spaces.step_dtype
         with Progress("Copying the starter buffer", self.num_frames) as progress:
             for held in steps.chunks():
                 rows = held if held.dtype == dtype else require_fields(held, dtype)
@@ -98,7 +102,16 @@ def tracked(stages: State) -> list[list[float | None]]:
     return [list(pair) for pair in stages.get("tracking", {}).get("pairs", ())]
 
 
-def _require_same_controller(config: TrainConfig, source: Checkpoint, stages: State) -> None:
+def coded_range(stages: State, spaces: Spaces) -> list[list[float]]:
+    """The actions' bounds that the network's codes span, and which last actions it is shown."""
+    guard = stages.get(Guard.kind, {})
+    inner = Guard(spaces, np.arange(0), **guard).inner_spaces().action
+    return [inner.low.tolist(), inner.high.tolist(), list(guard.get("shown", ()))]
+
+
+def _require_same_controller(
+    config: TrainConfig, source: Checkpoint, stages: State, spaces: tuple[Spaces, Spaces]
+) -> None:
     """Weights are a correction to one controller. An external one may be any, as on a plant."""
     stored = source.parts["config"]
     theirs, ours = stored.get("controller"), config.controller
@@ -111,6 +124,8 @@ def _require_same_controller(config: TrainConfig, source: Checkpoint, stages: St
         problem = f"with --reach={stored['reach']:g}"
     elif tracked(source.parts["stages"]) != tracked(stages):
         problem = "with other tracks in its --plant"
+    elif coded_range(source.parts["stages"], spaces[0]) != coded_range(stages, spaces[1]):
+        problem = "with other ranges or rate limits in its --plant"
     if problem:
         raise UsageError(
             f"{config.init_from} was trained {problem}, so its networks do not fit this run. Match "

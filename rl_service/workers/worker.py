@@ -124,4 +124,4 @@ class InlineWorker:
 
 
 def host_arguments(spec: EnvSpec) -> tuple[Any, ...]:
-    return spec.env, spec.kwargs, spec.renders, spec.coded_controller
+    return spec.env, spec.kwargs, spec.renders, spec.coded_controller, spec.plant is not None

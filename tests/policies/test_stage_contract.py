@@ -16,6 +16,8 @@ from support.chains import chain_of, untrained
 
 ARGUMENTS = {
     "features": {},
+    "guard": {"shown": [1]},
+    "limits": {"limits": [{"name": "heat", "column": None, "max": 1.0, "share": 0.0}]},
     "scale": {},
     "correction": {"reach": 0.2},
     "trends": {},

@@ -1,8 +1,10 @@
 """A plant file laid over a simulator's spaces: arrays by flat column, in the plant's own units."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -20,7 +22,7 @@ from rl_service.envs.plant.file import (
     read_plant,
 )
 from rl_service.envs.plant.place import Place
-from rl_service.envs.spaces import Spaces
+from rl_service.envs.spaces import CONTROLLER_ACTION, LARGEST, Spaces, numbers_in
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,19 @@ class Limit:
     share: float  # of the steps, on which it may be broken
     unit: str
 
+    def excess(self, value: Any) -> Any:
+        """How far past it, in the value's own precision: below zero within it, and NaN for NaN."""
+        low, high = np.array([self.min, self.max], np.asarray(value).dtype)
+        return np.maximum(value - high, low - value)
+
 
 @dataclass(frozen=True, eq=False)
 class Plant:
     """Arrays have a value a column, in its space's dtype, so they compare as the plant's own do."""
 
     values: PlantValues
+    has_file: bool
+    spaces: Spaces
     period: float | None  # seconds
     reading_names: tuple[str, ...]
     reading_units: tuple[str, ...]  # "" where none is given
@@ -77,7 +86,7 @@ class Plant:
         action_names: Sequence[str] | None = None,
     ) -> "Plant":
         """With no values, the plant has its names and asks for nothing."""
-        values = read_plant({} if values is None else values)
+        has_file, values = values is not None, read_plant({} if values is None else values)
         place = values.place
         readings, actions = (
             Columns(getattr(spaces, kind), kind, names, values[section], place / section)
@@ -92,6 +101,8 @@ class Plant:
             _check_guards(actions, column, action_low[column], action_high[column])
         return cls(
             values=values,
+            has_file=has_file,
+            spaces=spaces,
             period=quantities.seconds(values["period"]) if "period" in values else None,
             reading_names=tuple(readings.names),
             reading_units=tuple(readings.units),
@@ -121,20 +132,57 @@ class Plant:
             traits = traits._replace(action_names=list(self.action_names))
         return traits
 
+    def is_valid(self, observations: np.ndarray) -> np.ndarray:
+        """For each reading of flat observations: whether it is finite, and within `valid`."""
+        (low, high), x = self._valid, observations
+        if x.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                x = x.astype(np.float32)
+        return (low <= x) & (x <= high)
+
+    @functools.cached_property
+    def _valid(self) -> np.ndarray:
+        """In float32, as every export has them."""
+        return np.clip([self.valid_low, self.valid_high], -LARGEST, LARGEST).astype(np.float32)
+
+    def why_fall_back(self, observation: np.ndarray, info: Mapping[str, Any]) -> str:
+        """What keeps a policy from acting there; or nothing."""
+        if not (is_valid := self.is_valid(observation)).all():
+            column = int(np.argmin(is_valid))
+            return f"the reading {brief(self.reading_names[column])} is {observation[column]:g}"
+        if not np.isfinite(info.get(CONTROLLER_ACTION, 0.0)).all():
+            return "the controller's action is not finite"
+        return ""
+
+    def limited(self, observation: np.ndarray, info: Mapping[str, Any]) -> list[np.floating]:
+        """What each limit is on: NaN where its sensor has failed, or `info` lacks it."""
+        values, numbers = [], numbers_in(info) if self.info_names else {}
+        for limit in self.limits:
+            if limit.column is None:
+                values.append(np.float64(numbers.get(limit.name, np.nan)))
+            else:
+                is_valid = self.is_valid(observation)[limit.column]
+                values.append(observation[limit.column] if is_valid else np.float64(np.nan))
+        return values
+
+    @property
+    def results(self) -> dict[str, int]:
+        """The columns that replay records for the limits on numbers in `info`."""
+        return {limit.name: 1 for limit in self.limits if limit.column is None}
+
     @property
     def info_names(self) -> tuple[str, ...]:
         """The numbers that each step's `info` has to hold."""
-        limited = [limit.name for limit in self.limits if limit.column is None]
         summed = [name for name in self.no_worse if name not in BUILT_IN_MEASURES]
-        return tuple(dict.fromkeys(limited + summed))
+        return tuple(dict.fromkeys([*self.results, *summed]))
 
-    def check_info(self, numbers: Iterable[str]) -> None:
-        """Refuses what `bind` took for a number in `info`, if a step's are only those named."""
-        known = list(numbers)
+    def check_info(self, info: Mapping[str, Any]) -> None:
+        """Refuses what `bind` took for a number in `info`, if a step's lacks it."""
+        known = list(numbers_in(info))
         for name in self.info_names:
             if name in known:
                 continue
-            is_limit = any(limit.name == name and limit.column is None for limit in self.limits)
+            is_limit = name in self.results
             others = [*known, *(self.reading_names if is_limit else BUILT_IN_MEASURES)]
             hint = suggest(name, others) or f" Choose from {shorten(', '.join(others), 300)}."
             (self.values.place / ("limits" if is_limit else "no_worse") / name).refuse(

@@ -37,6 +37,8 @@ class Stage:
 
     kind: ClassVar[str]  # its name in a spec
     columns: Mapping[str, int] = {}  # what it reads from `info`, and how many numbers each has
+    results: Mapping[str, int] = {}  # likewise, what replay records but acting does not need
+    follows_fallbacks = False  # if so, its state begins as zeros, and moves on at bad readings too
     state_size = 0  # in float32, for each episode
     memory = 0  # how many past steps the state may depend on, since replay rebuilds it
 

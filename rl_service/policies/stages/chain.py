@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from rl_service.policies.stages.base import MeasuredStage, Stage, StageSettings,
 from rl_service.policies.stages.correction import Correction
 from rl_service.policies.stages.familiarity import Familiarity
 from rl_service.policies.stages.features import Features
+from rl_service.policies.stages.guard import FIXED, Guard, figures_of
 from rl_service.policies.stages.history import History
+from rl_service.policies.stages.limits import Limits
 from rl_service.policies.stages.scale import Scale
+from rl_service.policies.stages.screen import Screen
 from rl_service.policies.stages.standardise import Standardise
 from rl_service.policies.stages.tracking import Tracking
 from rl_service.policies.stages.trends import Trends
@@ -25,7 +28,7 @@ from rl_service.storage.state import State
 
 # Every kind, the outermost first. A spec can name no other, so a stored run cannot import code.
 STAGES: list[type[Stage]] = [
-    *(Features, Scale, Correction, Trends, History),
+    *(Features, Guard, Limits, Scale, Correction, Trends, History),
     *(Familiarity, Tracking, Standardise),  # the measured ones
 ]
 
@@ -36,6 +39,16 @@ def spec_for(options: Any, plant: Plant | None = None) -> State:
     settings = StageSettings(plant=plant, **{n: getattr(options, n) for n in names - {"plant"}})
     specs = {stage.kind: stage.spec_for(settings) for stage in STAGES}
     return {kind: spec for kind, spec in specs.items() if spec is not None}
+
+
+def with_guards(spec: State, plant: Plant) -> State:
+    """A stored spec, with the figures of that plant file's guards. The networks still fit."""
+    fixed = {name: x for name, x in spec.get(Guard.kind, {}).items() if name in FIXED}
+    return in_order(spec | {Guard.kind: figures_of(plant) | fixed})
+
+
+def in_order(spec: State) -> State:
+    return {stage.kind: spec[stage.kind] for stage in STAGES if stage.kind in spec}
 
 
 class Chain:
@@ -60,8 +73,17 @@ class Chain:
         self.memory = sum(stage.memory for stage in self.stages)
         self.state_size = (size := sum(stage.state_size for stage in self.stages)) and 1 + size
         columns = {name: size for stage in self.stages for name, size in stage.columns.items()}
-        self.spaces = spaces.with_columns(columns)
+        results = {name: size for stage in self.stages for name, size in stage.results.items()}
+        self.spaces = spaces.with_columns(columns)  # all that acting needs
+        self.row_spaces = spaces.with_columns(columns, results)
         self.has_controller = Correction.kind in spec
+        self.guard = next((stage for stage in self.stages if isinstance(stage, Guard)), None)
+        self.limits = next((stage for stage in self.stages if isinstance(stage, Limits)), None)
+        self.screen = Screen(self.spaces, self.guard.valid if self.guard else None)
+
+    def turn(self, values: Values, state: Array = None) -> "Turn":
+        """In NumPy. Without a guard, nothing lets a bad reading come this far."""
+        return (CheckedTurn if self.guard else Turn)(self, NUMPY, values, state)
 
     def statistics(self) -> dict[str, np.ndarray]:
         return {stage.kind: stage.statistics for stage in self.measured}
@@ -95,6 +117,11 @@ class Chain:
                 stage.load_state_dict(parts[stage.kind])
 
 
+class Command(NamedTuple):
+    action: Array  # in the simulator's units; it means nothing where nothing is commanded
+    used_fallback: Array  # a column: 0 the policy acted, 1 the fallback did, -1 neither could
+
+
 class Turn:
     """One step of a batch of episodes. `inputs` is what the fixed stages make of its readings.
 
@@ -112,11 +139,12 @@ class Turn:
                     functools.partial(stage.initial_state, ops, x),
                     start + stage.state_size,
                 )
-                own = (
-                    initial()
-                    if state is None
-                    else ops.either(state[:, :1], state[:, start:end], initial)
-                )
+                if state is None:
+                    own = initial()
+                elif stage.follows_fallbacks:
+                    own = state[:, start:end]
+                else:
+                    own = ops.either(state[:, :1], state[:, start:end], initial)
                 start = end
             self._layers.append((stage, x, own))
             x = stage.inward(ops, x, own, values)
@@ -128,6 +156,10 @@ class Turn:
             code = stage.outward(self._ops, code, state, self._values)
         return code
 
+    def command(self, code: Array, outputs: Array) -> Command:
+        """What to send, given the network's `outputs` and the code that was chosen from them."""
+        return Command(self.action(code), 0)
+
     def applied(self, action: Array) -> tuple[Array, Array]:
         """The code that would have come to that action, and the state after it, if there is one."""
         ops, states = self._ops, []
@@ -136,3 +168,38 @@ class Turn:
                 states.append(ops.cast(stage.next_state(ops, x, action, state, self._values)))
             action = stage.undo(ops, action, state, self._values)
         return action, ops.join([ops.zeros(action, 1) + 1, *states]) if states else None
+
+
+class CheckedTurn(Turn):
+    """One whose readings may be bad. Such a row goes to the fallback, and moves no state but
+    that which `follows_fallbacks`.
+    """
+
+    def __init__(self, chain: Chain, ops: Ops, values: Values, state: Array = None) -> None:
+        self._chain, self._given, self._before = chain, values, state
+        passes = chain.screen.passes(ops, values)
+        super().__init__(chain, ops, chain.screen.blanked(ops, passes, values), state)
+        self.is_usable = passes * ops.within(self.inputs)  # which a huge reading can overflow
+        self.inputs = ops.choose(self.is_usable, self.inputs)
+
+    def command(self, code: Array, outputs: Array) -> Command:
+        ops, guard = self._ops, self._chain.guard
+        acts = self.is_usable * ops.within(ops.join([outputs, ops.cast(code)]))
+        action = self.action(ops.choose(acts, code))
+        if guard is None:
+            return Command(action, acts - 1)
+        state = next(state for stage, _, state in self._layers if stage is guard)
+        fallback, exists = guard.fall_back(ops, state, self._given)
+        return Command(ops.choose(acts, action, fallback), (1 - acts) * (2 * exists - 1))
+
+    def applied(self, action: Array) -> tuple[Array, Array]:
+        ops, (code, after) = self._ops, super().applied(action)
+        if after is None:
+            return code, None
+        before = ops.zeros(after, self._chain.state_size) if self._before is None else self._before
+        parts, start = [before[:, :1]], 1
+        for stage in (stage for stage in self._chain.fixed if stage.state_size):
+            source, end = after if stage.follows_fallbacks else before, start + stage.state_size
+            parts.append(source[:, start:end])
+            start = end
+        return code, ops.choose(self.is_usable, after, ops.join(parts))

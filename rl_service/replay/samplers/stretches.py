@@ -8,6 +8,7 @@ from rl_service.replay.samplers.base import Sample
 STRETCHES, STRETCH_STEPS = 16, 32
 STRETCH_PERIOD = 3  # only every so many train steps has a use for stretches
 TAGS = 2  # an item ends in its episode and its step; in a sample, in 0 and whether it is real
+_USABLE = -TAGS - 1  # before those, whether its step may be learned from
 _BASE = 4096  # a slot is stored as two digits of this, since float32 counts only to 16 million
 
 
@@ -16,6 +17,7 @@ class StretchSampler:
 
     The table draws where each begins. What follows is in a ring here, so a row is held twice
     whatever the stretches' length. One that meets its episode's end repeats its last step.
+    From a step that is not usable on, none is real.
     """
 
     def __init__(self, table: ReplayBackend, capacity: int) -> None:
@@ -52,6 +54,7 @@ class StretchSampler:
         stretches = items[-len(steps) :]
         stretches[:, :-TAGS], stretches[:, -1] = self._ring[steps, :-TAGS], 1
         stretches[STRETCHES:, -1] = steps[STRETCHES:] != steps[:-STRETCHES]
+        stretches[:, -1] *= stretches[:, _USABLE].reshape(-1, STRETCHES).cumprod(axis=0).ravel()
         return Sample(items)
 
     def single_steps(self, batch_size: int, seed: int) -> np.ndarray:
@@ -59,8 +62,11 @@ class StretchSampler:
         assert self._ring is not None
         count = batch_size - STRETCHES * STRETCH_STEPS
         ages = np.random.default_rng([seed, 1]).integers(self._count, size=count)
+        slots = (self._newest - ages) % self._capacity
+        if not (is_usable := self._ring[slots, _USABLE] > 0).all() and is_usable.any():
+            slots = np.resize(slots[is_usable], count)
         items = np.zeros((batch_size, self._ring.shape[1]), self._ring.dtype)
-        items[:count, :-TAGS] = self._ring[(self._newest - ages) % self._capacity, :-TAGS]
+        items[:count, :-TAGS] = self._ring[slots, :-TAGS]
         items[:count, -1] = 1
         return items
 

@@ -15,6 +15,7 @@ from rl_service.errors import RunError, UsageError
 from rl_service.policies.actor import Actor
 from rl_service.policies.base import StepContext
 from rl_service.policies.controller import ControllerPolicy
+from rl_service.policies.guarded import under_the_guard_of
 from rl_service.signals import StopRequest
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.run_folder import FolderLost, RunFolder
@@ -195,7 +196,7 @@ class Evaluations(Listener):
     ) -> dict[str, Any] | None:
         """Changes nothing until both sides are in, so that a stop between them decides nothing."""
         meter, figures = Meter(actor, grant.steps), None
-        beside = Meter(ControllerPolicy(actor.spaces), grant.steps / 2)
+        beside = Meter(under_the_guard_of(actor, ControllerPolicy(actor.spaces)), grant.steps / 2)
         try:
             # An earlier release did not note which episodes its best had met.
             rival = self._contest.rival
