@@ -67,6 +67,8 @@ class Plant:
     reading_units: tuple[str, ...]  # "" where none is given
     action_names: tuple[str, ...]
     action_units: tuple[str, ...]
+    reading_entries: Mapping[int, Entry]  # the file's own, by column, with numbers as typed
+    action_entries: Mapping[int, Entry]
     tracks: tuple[Track, ...]
     valid_low: np.ndarray  # infinite where none is given
     valid_high: np.ndarray
@@ -108,6 +110,8 @@ class Plant:
             reading_units=tuple(readings.units),
             action_names=tuple(actions.names),
             action_units=tuple(actions.units),
+            reading_entries=readings.entries,
+            action_entries=actions.entries,
             tracks=tuple(_tracks(readings)),
             valid_low=valid_low,
             valid_high=valid_high,
