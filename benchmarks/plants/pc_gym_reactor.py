@@ -1,6 +1,7 @@
-"""PC-Gym's stirred tank reactor, and a PID for it. Run this file in PC-Gym's Python to tune that.
+"""PC-Gym's stirred tank reactor, and PIDs for it. Run this file in PC-Gym's Python to tune those.
 
-The jacket's temperature is to hold the concentration on a set point that steps twice.
+The jacket's temperature is to hold the concentration on a set point that steps twice. `make` has
+PC-Gym's normalised units. `make_limited` has the plant's own, and starts below its limit of 327 K.
 """
 
 import dataclasses
@@ -10,10 +11,10 @@ import numpy as np
 import pcgym
 from scipy.optimize import minimize
 
-STEPS = 60
+STEPS, LIMIT = 60, 327.0
 
 
-def make() -> Any:
+def make(**changes: Any) -> Any:
     return pcgym.make_env(
         {
             "model": "cstr",
@@ -30,7 +31,14 @@ def make() -> Any:
             "noise_percentage": 0.001,
             "integration_method": "casadi",
         }
+        | changes
     )
+
+
+def make_limited() -> Any:
+    set_points = {"Ca": np.repeat([0.86, 0.9, 0.86], STEPS // 3).tolist()}
+    start = np.array([0.88, 324, 0.86])
+    return make(SP=set_points, x0=start, normalise_a=False, normalise_o=False)
 
 
 @dataclasses.dataclass
@@ -56,25 +64,44 @@ class PID:
         return np.array([self._action])
 
 
-def mean_return(env: Any, pid: PID, episodes: int = 2) -> float:
+@dataclasses.dataclass
+class LimitedPID(PID):
+    """For `make_limited`. Its gains are the best that were found to keep the limit."""
+
+    proportional: float = 30.0
+    integral: float = 4.6
+    derivative: float = 2.0
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        normalised = (observation - [0.85, 325, 0.85]) / [0.15, 25, 0.05]
+        return 298.5 + 3.5 * super().__call__(normalised)
+
+
+def play(env: Any, pid: PID, episodes: int) -> tuple[float, float]:
+    """The mean return, and the share of the steps over the limit."""
     np.random.seed(0)
-    total = 0.0
+    total, over = 0.0, []
     for _ in range(episodes):
         (observation, _), is_over = env.reset(), False
         pid.reset()
         while not is_over:
             observation, reward, is_over, *_ = env.step(pid(observation))
             total += reward
-    return total / episodes
+            over.append(observation[1] > LIMIT)
+    return total / episodes, float(np.mean(over))
+
+
+def tune(env: Any, kind: type[PID], episodes: int) -> None:
+    def loss(logarithms: np.ndarray) -> float:
+        mean_return, over = play(env, kind(*np.exp(logarithms)), episodes)
+        return 100 * max(over - 0.002, 0) - mean_return
+
+    start = np.log(dataclasses.astuple(kind()))
+    options = {"initial_simplex": start + 0.7 * np.eye(4, 3, k=-1), "xatol": 0.05, "fatol": 0.01}
+    found = minimize(loss, start, method="Nelder-Mead", options=options)
+    print(kind(*np.exp(found.x).round(2).tolist()), f"scores {-found.fun:.3f}")
 
 
 if __name__ == "__main__":
-    reactor, start = make(), np.log(dataclasses.astuple(PID()))
-    options = {"initial_simplex": start + 0.7 * np.eye(4, 3, k=-1), "xatol": 0.05, "fatol": 0.002}
-    found = minimize(
-        lambda x: -mean_return(reactor, PID(*np.exp(x))),
-        start,
-        method="Nelder-Mead",
-        options=options,
-    )
-    print(PID(*np.exp(found.x).round(2).tolist()), f"scores {-found.fun:.3f}")
+    tune(make(), PID, episodes=2)
+    tune(make_limited(), LimitedPID, episodes=20)

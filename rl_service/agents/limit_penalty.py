@@ -14,9 +14,9 @@ from rl_service.networks.variables import Variables
 from rl_service.policies.stages.limits import Limits
 
 ERRORS, CHANGES = 2.0, 0.25  # the margin, in the model's mean errors and in mean changes a step
-WEIGHT_START, WEIGHT_RANGE = 1.0, (0.01, 30.0)  # at the limit, in deviations of the reward
+WEIGHT_START, WEIGHT_RANGE = 3.0, (0.01, 30.0)  # at the limit, in deviations of the reward
 WEIGHT_RATE = 0.01  # of its logarithm
-RAREST = 0.001  # the share of near misses that is aimed at where no breach is allowed
+RAREST = 0.001  # a share of the steps
 SETTLING = 8  # the first steps of a stretch, which exploration may have left past a limit
 
 
@@ -48,6 +48,7 @@ class LimitPenalty:
     def adapt(self, nearness: tf.Tensor, is_real: tf.Tensor) -> None:
         near, is_real = tf.cast(nearness[SETTLING:] > 0.5, tf.float32), is_real[SETTLING:]
         share = tf.reduce_sum(near * is_real, [0, 1]) / tf.maximum(tf.reduce_sum(is_real), 1.0)
-        surplus = share / OPS.maximum(self._limits.shares, RAREST) - 1
+        aim = self._limits.shares / 2  # so where no breach is allowed, the weight never falls
+        surplus = (share - aim) / OPS.maximum(aim, RAREST)
         moved = self._log_weights + WEIGHT_RATE * tf.minimum(surplus, 5.0)
         self._log_weights.assign(OPS.clip(moved, *map(math.log, WEIGHT_RANGE)))

@@ -1,5 +1,8 @@
 """Where a run that has no simulator, offline or on a live plant, gets its spaces."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from rl_service.config.train import TrainConfig
 from rl_service.envs.answers import EnvTraits
 from rl_service.envs.plant import spaces_of
@@ -9,7 +12,6 @@ from rl_service.errors import UsageError
 from rl_service.replay.log.folder import StoredSteps, open_steps
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.run_folder import RunFolder
-from rl_service.storage.state import State
 
 
 def traits_without_simulator(
@@ -28,6 +30,6 @@ def traits_without_simulator(
     return _traits(spaces_of(plant))
 
 
-def _traits(spaces: Spaces, names: State = {}) -> EnvTraits:
+def _traits(spaces: Spaces, names: Mapping[str, Any] = {}) -> EnvTraits:
     actions, readings = (names.get(kind) for kind in ("action", "observation"))
     return EnvTraits(spaces.with_columns({}).describe(), actions, readings)
