@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_service.envs.spaces import LARGEST
 from rl_service.episodes.steps import NEXT, ends_episode
 from rl_service.networks.ops import NUMPY
 from rl_service.policies.stages.chain import Chain, Turn
@@ -55,12 +56,18 @@ class TransitionView(GoalView):
         }
         self.spec = self.item_spec = tf.TensorSpec([sum(self.fields.values())], tf.float32)
         self._screen = Screen(spaces, chain.guard.valid if chain.guard else None)
-        self.description = {"kind": "steps", **spaces.describe()}
-        self.row_dtype = spaces.step_dtype
+        self.keep_notes({})
         self.lookback = _WIDEST_GAP * chain.memory
         self.corrections = Corrections()  # whoever changes them must refill the table
         self.is_refilling = False  # the measured stages take in each row once, so not then
         self.clear()
+
+    def keep_notes(self, notes: Mapping[str, int]) -> None:
+        """Before a log is made for it: its rows have these columns too, which no item rests on."""
+        ours = self._spaces
+        self.stored_spaces = ours.with_columns(ours.columns | notes) if notes else ours
+        self.description = {"kind": "steps", **self.stored_spaces.describe()}
+        self.row_dtype = self.stored_spaces.step_dtype
 
     def clear(self) -> None:
         self._rows_seen = 0
@@ -76,11 +83,11 @@ class TransitionView(GoalView):
         return self._clipped(rows["reward"])
 
     def usable(self, rows: np.ndarray) -> np.ndarray:
-        """Which rows may be learned from: those with no bad reading, before or after."""
+        """Which rows may be learned from: those with a reward, and no bad reading."""
         if not self._chain.guard:
             return np.ones(len(rows), bool)
         before, after = (self._screen.passes(NUMPY, self.values(rows, at)) for at in ("", NEXT))
-        return (before * after)[:, 0] > 0
+        return ((before * after)[:, 0] > 0) & (np.abs(rows["reward"]) <= LARGEST)
 
     def values(self, rows: np.ndarray, when: str = "") -> dict[str, np.ndarray]:
         return {name: rows[when + name] for name in ("observation", *self._spaces.columns)}

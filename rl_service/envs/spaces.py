@@ -18,6 +18,7 @@ from rl_service.simulator.layout import Layout, Leaf
 __all__ = ["CONTROLLER_ACTION", "LARGEST", "FlatSpace", "Leaf", "Spaces", "numbers_in"]
 
 LARGEST = np.finfo(np.float32).max  # that a network can be given
+PROPOSED_ACTION = "proposed_action"  # a live run's column: what its policy would have done, or NaN
 
 
 class FlatSpace(Layout):

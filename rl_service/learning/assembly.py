@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,10 +35,11 @@ def assemble(
     traits: EnvTraits | None = None,
     envs: "Simulators | None" = None,
     stages: State | None = None,
+    notes: Mapping[str, int] = {},
 ) -> tuple[Learner, ReplayStore]:
     """Both are empty, and `resources` closes them. Nothing is written in `folder` yet.
 
-    `stages` is the spec of a stored run.
+    `stages` is the spec of a stored run. `notes` are columns to record and never learn from.
     """
     chain = Chain(spaces, stages or spec_for(config))
     if chain.actions.choices and not agent.is_stochastic:
@@ -46,6 +48,7 @@ def assemble(
             f"{config.agent.upper()} needs continuous actions. Use --agent=sac or --agent=frugal."
         )
     view = agent.view(chain, config.gamma, config.clip_reward)
+    view.keep_notes(notes)
     goal_env = _GoalEnv(config.env, envs) if config.replay_sampler == "hindsight" else None
     manager = ReplayBufferManager(
         view,

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -46,7 +46,7 @@ class Learner:
         self._updater = Updater(agent, replay, view)
         limits = agent.chain.limits if "breaches" in view.fields else None
         self._multipliers = multipliers.Multipliers(limits) if limits else None
-        self.spaces = agent.chain.row_spaces
+        self.spaces = view.stored_spaces
         self._trained = [each for each in (agent, self._updater.bonus) if each]
         self.actor = Actor(agent.chain, self._updater.network)  # current once settled
         self.policy = Acting(self.actor, agent.config, agent.has_correlated_noise())
@@ -56,6 +56,7 @@ class Learner:
         self._thread = ThreadPoolExecutor(1, "updates")
         self._feeding: Future | None = None
         self._halt = threading.Event()
+        self._is_only_recording = False
 
     @property
     def train_step(self) -> int:
@@ -70,6 +71,8 @@ class Learner:
         """Takes in recorded steps, but not into the `known` parts, which have seen them."""
         before, rows = self.corrections, self._usable(rows)
         self._corrector.update(rows)
+        if self._is_only_recording:
+            return
         if self._multipliers:
             rewards = self._view.rewards(self.corrections.apply(rows))
             self._multipliers.update(self._view.values(rows, NEXT), rewards)
@@ -78,7 +81,25 @@ class Learner:
         elif "return_scale" not in known:
             self._measure_returns(rows)
 
+    @contextlib.contextmanager
+    def only_recording(self) -> Iterator[None]:
+        """Steps that come meanwhile enter replay, but move no statistic and no multiplier."""
+        self._is_only_recording = self._view.is_refilling = True
+        try:
+            yield
+        finally:
+            self._is_only_recording = self._view.is_refilling = False
+
     # Updating
+
+    def rehearse(self) -> None:
+        """An update that leaves no trace, so that no later one has to wait for the compiler."""
+        self.settle()
+        before = [each.state_dict() for each in self._trained]
+        self._updater.rehearse()
+        for each, parts in zip(self._trained, before, strict=True):
+            each.load_state_dict(parts)
+        self._updater.reload(self.train_step)
 
     def begin_updates(self, count: int) -> int:
         """With overlap they start now, beside the steps. Returns the train step they lead to."""

@@ -108,6 +108,17 @@ class Updater:
             self._call.start(inputs)
         self.started += 1
 
+    def rehearse(self) -> None:
+        """Runs the graph once on made-up items. That spoils the agent, for the caller to mend."""
+        inputs = [np.ones(shape, np.float32) for shape in self._shapes.values()]
+        for spec in self.feed.signature():  # floats are items and weights, and the others slots
+            shape = [size or 0 for size in spec.shape]
+            inputs.append(np.full(shape, spec.dtype.is_floating, spec.dtype.as_numpy_dtype))
+        with lines_dropped(_XLA_CHATTER):
+            self._call.start(inputs)
+            self._call.drain()
+        self._will_compile = False
+
     def wait_until(self, train_step: int) -> None:
         while self.finished < train_step:
             figures, weights, statistics, *errors = self._call.wait()

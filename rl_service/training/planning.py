@@ -54,7 +54,9 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Standing":
         in_this_round = len(checkpoint.parts.get("collector", {}).get("stepped", ()))
-        clock = checkpoint.summary["env_steps"] - in_this_round, checkpoint.train_step
+        only_recorded = checkpoint.summary.get("live", {}).get("only_recorded", 0)
+        spent = checkpoint.summary["env_steps"] - in_this_round - only_recorded
+        clock = spent, checkpoint.train_step
         loop = checkpoint.parts.get("loop", {})
         place = {name: loop[name] for name in cls._fields if name in loop}
         is_saved = checkpoint.parts["config"]["save_replay"]  # or the warm-up is to come again

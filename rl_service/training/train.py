@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from rl_service.config.train import TrainConfig, run_dir_of
 from rl_service.envs.answers import EnvTraits
 from rl_service.envs.contents import with_contents
 from rl_service.envs.plant import Plant
-from rl_service.envs.spaces import Spaces
+from rl_service.envs.spaces import PROPOSED_ACTION, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
 from rl_service.plugins import load_callable
@@ -114,9 +114,21 @@ class Start:
         return None
 
     def open(
-        self, traits: EnvTraits | None, observers: Iterable[Observer] = (), goal_env: Any = None
+        self,
+        traits: EnvTraits | None,
+        observers: Iterable[Observer] = (),
+        goal_env: Any = None,
+        live: Callable[..., "TrainingRun"] | None = None,
     ) -> "TrainingRun":
-        """A run for any driver to ask and tell. Only hindsight needs a `goal_env`."""
+        """A run for any driver to ask and tell. Only hindsight needs a `goal_env`.
+
+        `live` makes the run of a live plant, in the place of `TrainingRun`.
+        """
+        if self._point and not live and "live" in self._point.checkpoint.summary:
+            raise UsageError(
+                f"{self.shown} is a live plant's run, which only LiveRun carries on. Use another "
+                f"--run_dir, with --starter_buffer={self.shown} to train on its steps."
+            )
         if traits is None:
             own = (self._folder, self._point.checkpoint) if self._point else None
             traits = traits_without_simulator(self.config, self.spec.plant, own)
@@ -144,10 +156,11 @@ class Start:
             planning.check_early_finish(config, episode_steps, starter)
         folder, stop, resources = self._folder, self._stop, self._resources
         stages = stages or spec_for(config, plant)
+        notes = {PROPOSED_ACTION: spaces.action.size} if live else {}
         learning = assemble(
-            config, agent, spaces, folder.replay, resources, traits, goal_env, stages
+            config, agent, spaces, folder.replay, resources, traits, goal_env, stages, notes
         )
-        run = TrainingRun(
+        run = (live or TrainingRun)(
             config,
             folder,
             *learning,

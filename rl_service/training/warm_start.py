@@ -70,7 +70,8 @@ class WarmStart:
                 self._parts |= {kind: source.parts[kind] for kind in kinds & source.parts.keys()}
         if steps := self._steps:
             _require_same_spaces(str(steps.folder), steps.spaces, spaces)
-            for name, size in spaces.columns.items() - steps.spaces.columns.items():
+            needed = learner.actor.chain.row_spaces.columns
+            for name, size in needed.items() - steps.spaces.columns.items():
                 fix = _RECORD_CONTROLLER if name == CONTROLLER_ACTION else _RECORD_OTHER
                 raise UsageError(
                     f"This run needs the column {name!r} of size {size} at every step, and "
@@ -87,6 +88,8 @@ class WarmStart:
         with Progress("Copying the starter buffer", self.num_frames) as progress:
             for held in steps.chunks():
                 rows = held if held.dtype == dtype else require_fields(held, dtype)
+                for note in dtype.fields.keys() - held.dtype.fields.keys():
+                    rows[note] = np.nan
                 replay.append(rows)
                 learner.observe(rows, known=self._parts)
                 progress.advance(len(rows))
