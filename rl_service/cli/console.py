@@ -19,6 +19,12 @@ _LOADING_NOISE = "^(WARNING: All log messages before absl::|I0000 )"
 _result_descriptor = 1
 
 
+class NotPassed(Exception):
+    """The command did its work and has shown the result, which --strict does not accept."""
+
+    exit_status = 3
+
+
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""

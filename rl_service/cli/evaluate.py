@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from rl_service.cli.console import print_json
+from rl_service.cli.console import NotPassed, print_json
 from rl_service.cli.observers import OBSERVERS_HELP, make_observers
 from rl_service.config.options import fields_of, option, same_option
 from rl_service.config.simulator import GivenSimulator, SimulatorOptions
@@ -57,6 +57,11 @@ class Options(GivenSimulator):
     reuse_baseline: bool = option(
         False, "Keep the baseline's episodes from the last evaluation in --output_dir."
     )
+    strict: bool = option(
+        False,
+        "Leave with status 3 unless the policy passed: every requirement of the plant file is "
+        "met, and it is better than any baseline.",
+    )
     video: bool = option(False, "Film each policy's first episode, into --output_dir.")
     fault_reward: float | None = same_option(
         GivenSimulator,
@@ -90,6 +95,10 @@ def run(options: Options) -> None:
             video=options.video,
         )
     show(result, options.json, options.output_dir, "report.html, results.json and trajectories")
+    if options.strict and not result.passed:
+        raise NotPassed
+    if options.strict and not (result.requirements or result.baseline):
+        log.warning("--strict had nothing to check. Add --baseline, or a --plant with limits.")
 
 
 def show(result: Evaluation | Comparison, as_json: bool, folder: str | None, files: str) -> None:

@@ -47,6 +47,8 @@ def run_command(arguments: list[str]) -> int:
     except Stopped as stop:
         log.info("%s.", str(stop)[0].upper() + str(stop)[1:])
         return stop.exit_status
+    except console.NotPassed as verdict:
+        return verdict.exit_status
     except (RlServiceError, OSError, MemoryError) as error:
         if os.environ.get("RL_SERVICE_DEBUG"):
             traceback.print_exc()

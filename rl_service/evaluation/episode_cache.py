@@ -12,7 +12,7 @@ from rl_service.storage.state import digest
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class EpisodeCache:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rl_service.evaluation.conduct import Amounts, Breach, LimitSteps, conduct_json, mean_amounts
 from rl_service.evaluation.measures import STATISTICS, Summary, averaged, mean_of, value_of
 from rl_service.evaluation.repeats import are_copies
 from rl_service.evaluation.statistics import spread
+from rl_service.evaluation.terms import TRACKING_ERROR, TRAVEL, Terms
 from rl_service.evaluation.traces import Trace
 
 Values = Sequence[float | None]  # one an episode
@@ -20,6 +22,8 @@ class Scores:
     An episode that ended in a fault has None for its values, and is in no mean: the return of a
     part would flatter a policy that crashes a costly plant early. It does have a return if the
     user puts a price on faults, as `fault_reward`. A repeat has its values, and is in no mean.
+
+    The limits that such an episode broke count all the same, since they may be why it ended.
     """
 
     policy: str
@@ -29,6 +33,7 @@ class Scores:
     fell_back: bool = False  # that is 0 by its run's own decision
     is_controller: bool = False
     traces: list[Trace] = field(repr=False)
+    terms: Terms = field(default_factory=Terms, repr=False)
     fault_reward: float | None = None
     repeats: frozenset[int] = frozenset()  # the episodes that are copies of earlier ones
     misfit: str = ""  # what shows that its actions are in other units than the simulator's
@@ -71,6 +76,46 @@ class Scores:
         return [each for n, each in enumerate(self.traces) if not (each.fault or n in self.repeats)]
 
     @property
+    def distinct(self) -> list[Trace]:
+        return [each for number, each in enumerate(self.traces) if number not in self.repeats]
+
+    @functools.cached_property
+    def limits(self) -> dict[str, Breach]:
+        return {
+            x.name: Breach.pooled(x, (t.breaches.get(x.name, Breach()) for t in self.distinct))
+            for x in self.terms.limits
+        }
+
+    @property
+    def limit_steps(self) -> LimitSteps:
+        def counts(name: str, index: int) -> list[int]:
+            return [trace.breaches.get(name, Breach())[index] for trace in self.traces]
+
+        return {
+            x.name: {"allowed_share": x.share}
+            | {"broken": counts(x.name, 0), "checked": counts(x.name, 1)}
+            for x in self.terms.limits
+        }
+
+    @functools.cached_property
+    def amounts(self) -> Amounts:
+        return mean_amounts([trace.amounts for trace in self.whole])
+
+    @property
+    def travel(self) -> dict[str, float]:
+        """By action: the sum of its absolute changes in an episode."""
+        return self.amounts.get(TRAVEL, {})
+
+    @property
+    def tracking_error(self) -> dict[str, float]:
+        """By reading: its mean absolute error."""
+        return self.amounts.get(TRACKING_ERROR, {})
+
+    @property
+    def fallback_steps(self) -> int:
+        return sum(trace.fallback_steps for trace in self.distinct)
+
+    @property
     def faults(self) -> int:
         return sum(bool(trace.fault) for trace in self.traces)
 
@@ -85,6 +130,9 @@ class Scores:
 
     def measure(self, name: str, statistic: str) -> list[float | None]:
         return [None if t.fault else value_of(t.info, name, statistic) for t in self.traces]
+
+    def amount(self, measure: str, part: str) -> list[float | None]:
+        return [None if t.fault else t.amounts.get(measure, {}).get(part) for t in self.traces]
 
     def once(self, values: Values) -> list[float | None]:
         """With None for each repeat."""
@@ -105,6 +153,7 @@ class Scores:
             "max_return": max(returns, default=None),
             "lengths": self.lengths,
             "mean_length": self.mean_length,
+            **conduct_json(self.limits, self.amounts, self.fallback_steps),
             "info": self.info,
             "episode_info": {
                 name: {each: self.measure(name, each) for each in STATISTICS} for name in self.info

@@ -14,6 +14,7 @@ from rl_service.errors import RunError
 from rl_service.evaluation.episode_cache import EpisodeCache
 from rl_service.evaluation.measures import InfoMeasures
 from rl_service.evaluation.starts import Starter
+from rl_service.evaluation.terms import Terms
 from rl_service.evaluation.traces import Trace, Tracer
 from rl_service.policies.base import Policy
 from rl_service.policies.guarded import as_asked
@@ -46,6 +47,7 @@ def run_episodes(
     """
     observer_list, measures = observer_list or ObserverList(envs.spaces), measures or InfoMeasures()
     space, secrets = envs.spaces.action, Secrets(envs.spec.kwargs)
+    terms = Terms.of(envs.plant, secrets)
     longest = None if envs.traits.max_episode_steps else LONGEST_EPISODE
     traces = cache.reuse(count) if cache else {}
     waiting = collections.deque(number for number in range(count) if number not in traces)
@@ -79,7 +81,7 @@ def run_episodes(
             if numbers.keys() - envs.episodes.keys():
                 after_step()  # a stop may have cut a reset off
             for index in numbers.keys() & envs.episodes.keys():
-                tracers[index] = Tracer(envs.episodes[index], space, measures, secrets)
+                tracers[index] = Tracer(envs.episodes[index], envs.plant, terms, measures, secrets)
         contexts = {index: episode.context for index, episode in sorted(envs.episodes.items())}
         wanted = {index: policy.act(context) for index, context in contexts.items()}
         actions = {index: np.clip(each, space.low, space.high) for index, each in wanted.items()}
@@ -91,9 +93,10 @@ def run_episodes(
                 if episode.length == longest and not (outcome.terminated or outcome.truncated):
                     log.warning(_CUT_OFF, episode.id, f"{longest:,}")
                     outcome = outcome._replace(truncated=True)
-                policy.follow(contexts[index], actions[index])
-                tracers[index].step(as_asked(contexts[index], wanted[index]), outcome)
-                observer_list.step(contexts[index], actions[index], outcome)
+                before, action = contexts[index], actions[index]
+                policy.follow(before, action)
+                tracers[index].step(before, as_asked(before, wanted[index]), action, outcome)
+                observer_list.step(before, action, outcome)
                 if not (outcome.terminated or outcome.truncated):
                     continue
             observer_list.episode(envs.episodes.pop(index), outcome)

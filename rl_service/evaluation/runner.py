@@ -27,6 +27,7 @@ from rl_service.evaluation.results import Scores
 from rl_service.evaluation.rollouts import MOST_EPISODES, run_episodes
 from rl_service.evaluation.scoreboard import Group, Scoreboard
 from rl_service.evaluation.settings import EvalSettings
+from rl_service.evaluation.terms import Terms
 from rl_service.evaluation.video import Camera
 from rl_service.policies.base import Policy, StepContext
 from rl_service.policies.loading import (
@@ -68,6 +69,7 @@ class Runner:
         self._secrets = Secrets(settings.spec.kwargs)
         self.envs = Simulators(settings.spec, self._placement)
         self._names = Names.of(self.envs.spaces, self.envs.traits, self._secrets)
+        self._terms = Terms.of(self.envs.plant, self._secrets)
         self._is_used = False
 
     def close(self) -> None:
@@ -120,6 +122,10 @@ class Runner:
             )
             for group in jobs
         ]
+        baselines = [g for g, its in zip(groups, jobs.values(), strict=True) if its[0].is_baseline]
+        if baselines:
+            (best,) = max(baselines, key=operator.attrgetter("standing")).scores
+            groups = [dataclasses.replace(group, baseline=best) for group in groups]
         return Scoreboard(groups, self.settings, self.episodes, self.seed)
 
     def _score(self, job: PolicyJob, may_stop: Callable[[], None]) -> Scores:
@@ -155,6 +161,7 @@ class Runner:
             fell_back=bool(source.run and source.run.fell_back),
             is_controller=source.make is CONTROLLER.make,
             traces=traces,
+            terms=self._terms,
             fault_reward=self.settings.fault_reward,
             misfit=misfit(tallies, steps, self.envs.spaces.action, self._names.actions),
         )

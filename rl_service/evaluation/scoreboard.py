@@ -1,6 +1,7 @@
 """Groups of policies that met the same episodes: what `evaluate`, `compare` and `tune` judge."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +9,23 @@ from typing import Any
 
 from rl_service.config.private import shareable
 from rl_service.evaluation import statistics
+from rl_service.evaluation.conduct import Amounts, Breach, mean_amounts
 from rl_service.evaluation.episode_columns import EpisodeColumns
 from rl_service.evaluation.measures import Summary, averaged, mean_of
 from rl_service.evaluation.repeats import are_one_scenario
+from rl_service.evaluation.requirements import (
+    KeepsLimit,
+    NoWorse,
+    Pair,
+    Requirement,
+    far_more_travel,
+    requirements_of,
+)
 from rl_service.evaluation.results import Scores
 from rl_service.evaluation.settings import EvalSettings
 from rl_service.evaluation.starts import same_starts
 from rl_service.evaluation.statistics import FEWEST_SEEDS, Interval
+from rl_service.evaluation.terms import Terms
 from rl_service.evaluation.verdict import Match, Standing, standing
 
 
@@ -29,6 +40,7 @@ class Group:
     first: EpisodeColumns | None = None
     bias: str = ""  # why its runs are no fair draws from what its options give, however many
     role: str = ""  # Policy or Baseline, where groups are not known by their rank
+    baseline: Scores | None = None  # what `no_worse` holds it against
 
     @property
     def is_sample(self) -> bool:
@@ -69,16 +81,58 @@ class Group:
     def info(self) -> Summary:
         return averaged([each.info for each in self.scores if each.whole])
 
+    @functools.cached_property
+    def limits(self) -> dict[str, Breach]:
+        return {
+            limit.name: Breach.pooled(limit, (each.limits[limit.name] for each in self.scores))
+            for limit in self.scores[0].terms.limits
+        }
+
+    @functools.cached_property
+    def amounts(self) -> Amounts:
+        return mean_amounts([each.amounts for each in self.scores])
+
+    @property
+    def fallback_steps(self) -> int:
+        return sum(each.fallback_steps for each in self.scores)
+
+    @functools.cached_property
+    def requirements(self) -> list[Requirement]:
+        """Each as its worst run has it, since any one of them may be the one that is shipped."""
+        by_run = [requirements_of(each, self.baseline) for each in self.scores]
+        severity = operator.attrgetter("severity")
+        return [max(alike, key=severity) for alike in zip(*by_run, strict=True)]
+
+    @property
+    def restless(self) -> list[Pair]:
+        """The actions that a run moves far more than the baseline does."""
+        if not self.baseline or self.baseline.misfit:
+            return []
+        by_run = (far_more_travel(each, self.baseline) for each in self.scores)
+        return max(by_run, key=lambda pairs: (len(pairs), [pair.value for pair in pairs]))
+
     @property
     def standing(self) -> Standing:
         """Faults that have a price are in the mean already."""
         unpriced = self.faults if self.scores[0].fault_reward is None else 0
-        return standing(self.mean_return, unpriced / len(self.scores), not self.is_misfit)
+        return standing(
+            self.mean_return,
+            unpriced / len(self.scores),
+            not self.is_misfit,
+            [each.overshoot for each in self.requirements if isinstance(each, KeepsLimit)],
+            sum(not each.met for each in self.requirements if isinstance(each, NoWorse)),
+        )
 
     def against(self, other: "Group") -> Match:
         both = self, other
         over_seeds = any(g.is_sample for g in both) and not any(g.is_anecdote for g in both)
         return Match(self.scores, other.scores, over_seeds)
+
+    def gain_share(self, other: "Group") -> float | None:
+        """Its lead, as a share of the other's return, where that means something."""
+        gain = self.against(other).difference
+        returns = [x for each in other.scores for x in each.once(each.returns) if x is not None]
+        return statistics.share_of(gain and gain.mean, returns)
 
     def chance_to_beat(self, other: "Group") -> float | None:
         match = self.against(other)
@@ -99,6 +153,21 @@ class Scoreboard:
         return [each for group in self.groups for each in group.scores]
 
     @property
+    def terms(self) -> Terms:
+        return self.everyone[0].terms
+
+    @property
+    def baseline(self) -> Group | None:
+        """The one that all are held against."""
+        return next((each for each in self.groups if each.scores[0] is each.baseline), None)
+
+    def has_passed(self, group: Group) -> bool:
+        """Whether it meets every requirement and, if there is a baseline, is better than that."""
+        is_better = not self.baseline or group.against(self.baseline).sign > 0
+        is_scored = group.mean_return is not None
+        return is_scored and is_better and all(each.met for each in group.requirements)
+
+    @property
     def keys(self) -> list[str]:
         """What heads each group's column. They are our own words, and so fit for an axis."""
         return [group.role or f"{place}." for place, group in enumerate(self.groups, start=1)]
@@ -106,8 +175,7 @@ class Scoreboard:
     @property
     def reference(self) -> Group:
         """What the others are measured against: the best baseline, or else the best group."""
-        baselines = (group for group in self.groups if not (group.runs or group.is_misfit))
-        return next(baselines, self.groups[0])
+        return self.baseline if self.baseline and not self.baseline.is_misfit else self.groups[0]
 
     @functools.cached_property
     def duel(self) -> Match | None:

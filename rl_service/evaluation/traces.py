@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -10,9 +11,12 @@ from rl_service.collection.running_episode import RunningEpisode
 from rl_service.config.private import Secrets
 from rl_service.envs.answers import Outcome
 from rl_service.envs.bounds import Tally, tally
-from rl_service.envs.spaces import FlatSpace
+from rl_service.envs.plant import Plant
+from rl_service.evaluation.conduct import Amounts, ConductMeter
 from rl_service.evaluation.measures import InfoMeasures, Summary
 from rl_service.evaluation.starts import start_of
+from rl_service.evaluation.terms import Terms
+from rl_service.policies.base import StepContext
 
 _MOST_SKETCHED = 64
 
@@ -31,6 +35,9 @@ class Trace:
     fault: str | None = None  # what ended the episode, if not the simulator's own rules
     sketch: list[float] = field(default_factory=list, repr=False)  # each reading's mean magnitude
     asked: Tally = field(default_factory=list, repr=False)  # the actions, before they were clipped
+    breaches: dict[str, list[Any]] = field(default_factory=dict)  # by limit, a `Breach`'s fields
+    amounts: Amounts = field(default_factory=dict)
+    fallback_steps: int = 0
 
     @property
     def length(self) -> int:
@@ -41,22 +48,30 @@ class Tracer:
     """Follows one episode from its reset."""
 
     def __init__(
-        self, episode: RunningEpisode, actions: FlatSpace, measures: InfoMeasures, secrets: Secrets
+        self,
+        episode: RunningEpisode,
+        plant: Plant,
+        terms: Terms,
+        measures: InfoMeasures,
+        secrets: Secrets,
     ) -> None:
-        self._episode, self._actions = episode, actions
+        self._episode, self._plant, self._conduct = episode, plant, ConductMeter(plant, terms)
         self._measures, self._secrets = measures, secrets
         first = episode.context.observation
         self._start, self._hash = start_of(episode), xxhash.xxh3_64(first.tobytes())
         self._stride = math.ceil(len(first) / _MOST_SKETCHED)
-        self._magnitudes = np.abs(first[:: self._stride], dtype=np.float64)
+        self._magnitudes = self._sketched(first)
         self._rewards: list[float] = []
         self._wanted: list[np.ndarray] = []
 
-    def step(self, wanted: np.ndarray, outcome: Outcome) -> None:
+    def step(
+        self, before: StepContext, wanted: np.ndarray, applied: np.ndarray, outcome: Outcome
+    ) -> None:
+        self._conduct.step(before, applied, outcome)
         self._wanted.append(wanted)
         self._rewards.append(outcome.reward)
         self._hash.update(outcome.observation.tobytes() + outcome.reward.hex().encode())
-        self._magnitudes += np.abs(outcome.observation[:: self._stride])
+        self._magnitudes += self._sketched(outcome.observation)
         self._measures.add(self._episode.context, outcome.info)
 
     def finish(self, fault: str | None = None) -> Trace:
@@ -71,5 +86,13 @@ class Tracer:
             flags=[shown(name) for name in info if self._measures.is_flag(name)],
             fault=fault,
             sketch=(self._magnitudes / (1 + len(self._rewards))).tolist(),
-            asked=tally(self._wanted, self._actions),
+            asked=tally(self._wanted, self._plant.spaces.action),
+            breaches=self._conduct.breaches,
+            amounts=self._conduct.amounts,
+            fallback_steps=self._conduct.fallback_steps,
         )
+
+    def _sketched(self, observation: np.ndarray) -> np.ndarray:
+        if self._plant.has_file:
+            observation = np.where(self._plant.is_valid(observation), observation, 0)
+        return np.abs(observation[:: self._stride], dtype=np.float64)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -21,12 +21,23 @@ class Standing(NamedTuple):
     """Ranks groups, trials and a run's evaluations. Higher is better, and the first field leads."""
 
     fits: bool  # its actions are in the simulator's units
+    compliance: int  # fewer requirements that are not met
     soundness: float  # fewer faults, since a mean leaves their episodes out
+    restraint: float  # limits that are broken on fewer steps beyond their shares
     mean_return: float
 
 
-def standing(mean_return: float | None, faults: float = 0, fits: bool = True) -> Standing:
-    return Standing(fits, -faults, -math.inf if mean_return is None else mean_return)
+def standing(
+    mean_return: float | None,
+    faults: float = 0,
+    fits: bool = True,
+    overshoots: Collection[float] = (),
+    worse_in: int = 0,
+) -> Standing:
+    """`overshoots` has one for each limit, and `worse_in` counts the unmet `no_worse`."""
+    unmet = sum(map(bool, overshoots)) + worse_in
+    mean = -math.inf if mean_return is None else mean_return
+    return Standing(fits, -unmet, -faults, -sum(overshoots), mean)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """A run's decision to keep its correction or to fall back, and its breaches, in words."""
 
-from rl_service.reports.tables import counted, gain, number
+from rl_service.reports.tables import counted, gain, number, share
 from rl_service.storage.state import State
 
 _REASONS = {
+    "breaks_limits": "in the trial it broke a limit, and more often than the controller",
+    "keeps_limits": "in the trial it kept the limits, which the controller did not",
     "loss": "the trial showed a loss",
     "failures": "in the trial it met more faults, or ended episodes earlier for no gain",
     "no_gain": "there is no evidence of a gain",
@@ -30,6 +32,12 @@ def decision_rows(decision: State) -> dict[str, str]:
         )
     else:
         rows["Trial"] = "a fault in every pair of episodes" if trial else "none of these weights"
+    if trial and trial.get("limits"):
+        rows["Trial's limits"] = "; ".join(
+            f"{name} broken on {share(each['policy'])} of steps, and by the controller on "
+            f"{share(each['controller'])} ({share(each['allowed_share'])} allowed)"
+            for name, each in trial["limits"].items()
+        )
     if (estimate := decision["expected_gain"]) is not None:
         rows["Estimate"] = (
             f"{number(estimate, '+')} a step over the controller, by the agent's model"

@@ -78,6 +78,12 @@ def caveats(board: Scoreboard) -> list[str]:
                 f"{name} seems to act in other units than the simulator's: {misfit}. Convert its "
                 "actions; or, if it is meant to saturate so, clip them in its own code."
             )
+        if group.fallback_steps:
+            notes.append(
+                f"{name} left {counted(group.fallback_steps, 'step')} to the fallback, for a bad "
+                "reading or a controller that had no action. A bad reading counts in no limit and "
+                "no tracking error."
+            )
         if group.faults:
             notes.append(_fault_note(name, runs))
     return notes
@@ -87,6 +93,7 @@ def _fault_note(subject: str, runs: Sequence[Scores]) -> str:
     traces, price = [trace for run in runs for trace in run.traces], runs[0].fault_reward
     reasons = [trace.fault for trace in traces if trace.fault]
     fate = "are in no mean" if price is None else f"end with a reward of {price:g}"
+    fate += ", though the limits that they broke count" * bool(runs[0].terms.limits)
     return (
         f"{subject} met a fault in {len(reasons):,} of {counted(len(traces), 'episode')}, which "
         f"{fate}. The first: {reasons[0]}."

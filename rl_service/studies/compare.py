@@ -2,8 +2,9 @@
 
 import contextlib
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rl_service.config.simulator import GivenSimulator
 from rl_service.errors import UsageError
@@ -19,6 +20,7 @@ from rl_service.evaluation.runner import (
 )
 from rl_service.evaluation.scoreboard import Group
 from rl_service.evaluation.settings import EvalSettings, evaluation_spec, stored_config
+from rl_service.evaluation.terms import what_binds
 from rl_service.policies.loading import PolicySource, choose_env
 from rl_service.reports import run_groups
 from rl_service.signals import StopRequest, handling_signals
@@ -141,3 +143,12 @@ def _require_alike(sources: Sequence[PolicySource], given: GivenSimulator) -> No
                     f"{first.name} and {source.name} differ in {what}. Say which is to be used "
                     f"for all, with --{option}."
                 )
+        if _asked_by(specs[0].plant) != _asked_by(spec.plant):
+            raise UsageError(
+                f"{first.name} and {source.name} differ in their plant files' guards or "
+                "requirements. Say which are to hold for all, with --plant."
+            )
+
+
+def _asked_by(plant: Mapping[str, Any] | None) -> tuple[Any, ...]:
+    return what_binds(plant), (plant or {}).get("no_worse", {})

@@ -4,10 +4,12 @@ import dataclasses
 from typing import Any
 
 from rl_service.evaluation import statistics
+from rl_service.evaluation.conduct import conduct_json
 from rl_service.evaluation.scoreboard import Group, Scoreboard
 from rl_service.evaluation.statistics import FEWEST_SEEDS
 from rl_service.reports import text
-from rl_service.reports.tables import Rows, aligned, interval, number
+from rl_service.reports.requirements import conduct_rows, outcome, restlessness, shortfall
+from rl_service.reports.tables import MET, NOT_MET, Rows, aligned, interval, number
 
 FORMAT_VERSION = 1
 _LONGEST_NAME = 40  # in a terminal's table; longer ones are listed above it
@@ -18,6 +20,29 @@ class Comparison(Scoreboard):
 
     @property
     def verdict(self) -> str:
+        """Which ranks first; and how the first that is a run's does on the user's own terms."""
+        leader = self.leader
+        name = "It" if leader is self.groups[0] else leader.name
+        moves = restlessness(leader.restless)
+        aside = f" {name} {moves}, against {self.reference.name}." * bool(moves)
+        judged = f" For {leader.name}: {self.outcome(leader)}" if leader.requirements else ""
+        return self.order + aside + judged
+
+    @property
+    def leader(self) -> Group:
+        return next(group for group in self.groups if group.runs)
+
+    def outcome(self, group: Group) -> str:
+        """Whether it passed, and why. Nothing, if the plant file requires nothing."""
+        if not group.requirements:
+            return ""
+        if not self.baseline:
+            return outcome(group.requirements, None, "")
+        is_better = group.against(self.baseline).sign > 0
+        return outcome(group.requirements, is_better, self.baseline.name)
+
+    @property
+    def order(self) -> str:
         best, *others = self.groups
         if best.mean_return is None:
             return "No policy finished an episode without a fault."
@@ -29,9 +54,15 @@ class Comparison(Scoreboard):
         if second.is_misfit:
             return f"No verdict: {match.obstacle}."
         lead = f"{best.name} ranks first, ahead of {second.name}"
+        if best.standing.compliance > second.standing.compliance:
+            return f"{lead}, since it meets more of the requirements."
         if best.standing.soundness > second.standing.soundness:
             return f"{lead}, since it met fewer faults."
+        if best.standing.restraint > second.standing.restraint:
+            return f"{lead}, since it breaks the limits less often."
         lead += f" by {number(best.mean_return - (second.mean_return or 0))}"
+        if (portion := best.gain_share(second)) is not None:
+            lead += f" ({portion:.1%})"
         if match.obstacle or not match.difference:
             return f"{lead}, but there is no verdict: {match.obstacle}."
         ends = f"95% interval {interval(match.difference.ci95, '+')}"
@@ -54,10 +85,27 @@ class Comparison(Scoreboard):
         notes = [" ".join([*reasons, limit])] if reasons else []
         return notes + text.caveats(self)
 
+    @property
+    def shortfalls(self) -> list[str]:
+        """Of the groups whose outcome is not in the verdict."""
+        others = (group for group in self.groups if group is not self.leader)
+        return [f"{g.name}: {unmet}." for g in others if (unmet := shortfall(g.requirements))]
+
     def ranking_rows(self, has_names: bool = True) -> Rows:
         """Without the columns that no group has a figure for."""
         reference = self.reference
-        rows = [["", "Seeds", "Faults", "Mean return", "95% interval", "IQM", "Each seed"]]
+        rows = [
+            [
+                "",
+                "Requirements",
+                "Seeds",
+                "Faults",
+                "Mean return",
+                "95% interval",
+                "IQM",
+                "Each seed",
+            ]
+        ]
         rows[0] += [f"Less the {'first' if reference.runs else 'baseline'}", "95% interval", "Over"]
         has_faults = any(group.faults for group in self.groups)
         for place, group in enumerate(self.groups, start=1):
@@ -68,6 +116,7 @@ class Comparison(Scoreboard):
             rows.append(
                 [
                     f"{place}." + f" {group.name}" * has_names,
+                    _compliance(group),
                     str(len(group.runs) or "-"),
                     str(group.faults) if has_faults else "-",
                     number(group.mean_return),
@@ -105,9 +154,10 @@ class Comparison(Scoreboard):
     def __str__(self) -> str:
         fits = max(len(group.name) for group in self.groups) <= _LONGEST_NAME
         key = [] if fits else [f"{n + 1}. {group.name}" for n, group in enumerate(self.groups)]
-        tables = [self.ranking_rows(has_names=fits), self.chance_rows(), text.measure_rows(self)]
+        figures = [text.header(self), *conduct_rows(self), *text.measure_rows(self)[1:]]
+        tables = [self.ranking_rows(has_names=fits), self.chance_rows(), figures]
         blocks = [aligned(rows) for rows in tables if len(rows) > 2 or rows is tables[0]]
-        closing = "\n".join([*self.caveats, self.verdict])
+        closing = "\n".join([*self.shortfalls, *self.caveats, self.verdict])
         return "\n\n".join(["\n".join([text.setting(self), *key]), *blocks, closing])
 
     def _describe(self, group: Group) -> dict[str, Any]:
@@ -124,8 +174,17 @@ class Comparison(Scoreboard):
             "difference": gap and dataclasses.asdict(gap) | {"over_seeds": match.over_seeds},
             "chance_to_beat": [group.chance_to_beat(other) for other in self.groups],
             "faults": group.faults,
+            **conduct_json(group.limits, group.amounts, group.fallback_steps),
+            "requirements": [each.to_json() for each in group.requirements],
+            "passed": self.has_passed(group),
             "info": group.info,
             "train_steps": [each.train_step for each in group.scores],
             "strengths": [each.strength for each in group.scores],
             "returns": [each.returns for each in group.scores],
         }
+
+
+def _compliance(group: Group) -> str:
+    if not group.requirements:
+        return "-"
+    return MET if all(each.met for each in group.requirements) else NOT_MET

@@ -16,7 +16,7 @@ def evaluation_report(result: Evaluation) -> Report:
     return Report(
         title=f"Evaluation on {result.env.env}",
         subtitle=text.setting(result.board),
-        verdict=result.conclusion,
+        verdict=result.headline,
         caveats=result.caveats,
         sections=[_returns(result), *shared_sections(result.board)],
         command=_command(result),

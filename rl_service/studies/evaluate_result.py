@@ -5,11 +5,13 @@ from typing import Any
 
 from rl_service.config.options import fields_of
 from rl_service.envs.spec import EnvSpec
+from rl_service.evaluation.requirements import Requirement
 from rl_service.evaluation.results import Scores
 from rl_service.evaluation.scoreboard import Scoreboard
-from rl_service.evaluation.statistics import Difference, share_of
+from rl_service.evaluation.statistics import Difference
 from rl_service.reports import text
-from rl_service.reports.tables import Rows, aligned, counted, difference_cells, gain, number
+from rl_service.reports.requirements import conduct_rows, outcome, requirement_rows, restlessness
+from rl_service.reports.tables import Rows, aligned, counted, difference_cells, estimate, number
 
 FORMAT_VERSION = 2
 
@@ -40,6 +42,16 @@ class Evaluation(Scores):
         return words[self.board.duel.sign] if self.board.duel else None
 
     @property
+    def requirements(self) -> list[Requirement]:
+        """One for each of the plant file's `limits` and `no_worse`, with a `name` and `met`."""
+        return self.board.groups[0].requirements
+
+    @property
+    def passed(self) -> bool:
+        """Whether every requirement is met and, with a baseline, the verdict is better."""
+        return self.board.has_passed(self.board.groups[0])
+
+    @property
     def gains(self) -> list[float]:
         """Policy minus baseline, in each episode that both met and finished."""
         if not (self.baseline and self.board.is_paired):
@@ -50,10 +62,7 @@ class Evaluation(Scores):
     @property
     def gain_share(self) -> float | None:
         """The difference, as a share of the baseline's return, where that means something."""
-        if not (self.baseline and self.difference):
-            return None
-        returns = self.baseline.once(self.baseline.returns)
-        return share_of(self.difference.mean, [each for each in returns if each is not None])
+        return self.board.groups[0].gain_share(self.board.groups[1]) if self.baseline else None
 
     @property
     def caveats(self) -> list[str]:
@@ -66,17 +75,37 @@ class Evaluation(Scores):
                 return "The policy finished no episode without a fault."
             over = counted(sum(each is not None for each in self.once(self.returns)), "episode")
             return f"The policy's mean return is {number(self.mean_return)}, over {over}."
-        rival, gained = "baseline", ""
-        if self.baseline and self.baseline.is_controller and self.difference:
-            rival, amount = "controller", gain(self.difference.mean, self.gain_share)
-            gained = f" The gain over the controller is {amount} an episode."
-        if duel.obstacle:
-            return f"No verdict: {duel.obstacle}."
+        rival, moves = self.rival, restlessness(self.board.groups[0].restless)
+        aside = f" Against {rival}, the policy {moves}." * bool(moves)
+        if duel.obstacle or not self.difference:
+            return f"No verdict: {duel.obstacle}.{aside}"
+        if not duel.sign:
+            lead = f"No verdict on the policy: the interval includes zero.{aside}"
+        elif duel.sign < 0:
+            lead = f"The policy is worse than {rival}{f', and {moves}' * bool(moves)}."
+        elif moves or not self.passed:  # its return is all that is better
+            lead = f"The policy earns more than {rival}{f', but {moves}' * bool(moves)}."
+        else:
+            lead = f"The policy is better than {rival}."
         wins = sum(each > 0 for each in self.gains)
-        record = f"It has the higher return in {wins} of {counted(len(self.gains), 'episode')}."
-        if duel.sign:
-            return f"The policy is {self.verdict} than the {rival}.{gained} {record}"
-        return f"No verdict on the policy: the interval includes zero.{gained} {record}"
+        return (
+            f"{lead} The gain over {rival} is {estimate(self.difference, self.gain_share)}. It has "
+            f"the higher return in {wins} of {counted(len(self.gains), 'episode')}."
+        )
+
+    @property
+    def rival(self) -> str:
+        return "the controller" if self.baseline and self.baseline.is_controller else "the baseline"
+
+    @property
+    def outcome(self) -> str:
+        """Whether it passed, and why. Nothing, if the plant file requires nothing."""
+        is_better = self.verdict == "better" if self.baseline else None
+        return outcome(self.requirements, is_better, self.rival) if self.requirements else ""
+
+    @property
+    def headline(self) -> str:
+        return f"{self.outcome} {self.conclusion}".lstrip()
 
     def return_rows(self) -> Rows:
         sides = self.board.everyone
@@ -101,6 +130,9 @@ class Evaluation(Scores):
             "format_version": FORMAT_VERSION,
             **self.board.conditions(),
             **super().to_json(),
+            "requirements": [each.to_json() for each in self.requirements],
+            "passed": self.passed,
+            "headline": self.headline,
             "warnings": self.caveats,
         }
         if self.baseline and (duel := self.board.duel):
@@ -120,6 +152,10 @@ class Evaluation(Scores):
     def __str__(self) -> str:
         lines = [text.setting(self.board)]
         lines += [f"{group.role + ':':10}{group.scores[0].label}" for group in self.board.groups]
-        lines += ["", aligned(self.return_rows() + text.measure_rows(self.board)[1:])]
+        rows = self.return_rows() + conduct_rows(self.board) + text.measure_rows(self.board)[1:]
+        lines += ["", aligned(rows)]
+        if self.requirements:
+            lines += ["", aligned(requirement_rows(self.requirements), is_prose=True)]
         closing = [*self.caveats, *([self.conclusion] if self.baseline else [])]
+        closing += [self.outcome] if self.requirements else []
         return "\n".join([*lines, "", *closing] if closing else lines)

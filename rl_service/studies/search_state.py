@@ -13,22 +13,28 @@ from typing import Any
 import numpy as np
 
 from rl_service.errors import UsageError
+from rl_service.evaluation.verdict import Standing
 from rl_service.seeds import derive_seed, episode_seed
 from rl_service.studies.space import Dimension, Space, combinations
-from rl_service.studies.trials import COMPLETE, RUNNING, Trial
+from rl_service.studies.trials import COMPLETE, RUNNING, Trial, standing_of
 
 # Successive halving: the best third go on from a tenth of the budget, from 30% and from 90%.
 FIRST_RUNG, REDUCTION = 100, 3  # in thousandths
 _RANDOM_TRIALS = 6  # before the sampler has enough to go by
+_UNMET = 1e100  # far beyond any return, whose rewards are of float32's size
+
+
+def require_optuna() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise UsageError("tune needs Optuna: pip install 'rl-service[tune]'.") from None
+    return optuna
 
 
 class SearchState:
     def __init__(self, space: Space, seed: int, trials: Sequence[Trial]) -> None:
-        try:
-            import optuna
-        except ImportError:
-            raise UsageError("tune needs Optuna: pip install 'rl-service[tune]'.") from None
-
+        optuna = require_optuna()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._optuna, self._space, self._seed = optuna, space, seed
         self._distributions = {key: self._distribution(each) for key, each in space.items()}
@@ -63,8 +69,7 @@ class SearchState:
         for count, evaluation in enumerate(run.evaluations, start=1):
             if evaluation["thousandths"] > self._reported.get(trial.number, -1):
                 self._reported[trial.number] = evaluation["thousandths"]
-                best = run.best(count)["mean_return"]
-                twin.report(-math.inf if best is None else best, evaluation["thousandths"])
+                twin.report(_objective(standing_of(run.best(count))), evaluation["thousandths"])
                 is_behind = twin.should_prune()
         return is_behind
 
@@ -72,7 +77,7 @@ class SearchState:
         """The sampler ranks all that did not complete below those that did."""
         twin = self._twins[trial.number]
         if trial.state == COMPLETE:
-            self._study.tell(twin, trial.score)
+            self._study.tell(twin, _objective(trial.standing))
         else:
             self._study.tell(twin, state=self._optuna.trial.TrialState.PRUNED)
 
@@ -115,3 +120,14 @@ class SearchState:
             return kinds.CategoricalDistribution(range(len(dimension.values)))
         kind = kinds.IntDistribution if dimension.is_whole else kinds.FloatDistribution
         return kind(*dimension.values, log=dimension.kind != "linear")
+
+
+def _objective(merit: Standing) -> float:
+    """The return, if it meets the requirements; else a number that keeps its place below those.
+
+    The sampler and the pruner go by rank alone.
+    """
+    if not merit.compliance:
+        return merit.mean_return
+    breaches = -merit.restraint / (1 - merit.restraint)  # below 1
+    return _UNMET * (merit.compliance - breaches + 1e-9 * math.asinh(merit.mean_return))

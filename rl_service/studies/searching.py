@@ -7,12 +7,13 @@ from typing import Any
 
 from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
 from rl_service.progress import Progress
-from rl_service.reports.tables import number
+from rl_service.reports.tables import counted, number
 from rl_service.signals import StopRequest
 from rl_service.studies.job import Job
 from rl_service.studies.search_state import FIRST_RUNG, REDUCTION, SearchState
 from rl_service.studies.study import Study
 from rl_service.studies.trials import COMPLETE, DIVERGED, FAILED, PRUNED, RUNNING, Run, Trial
+from rl_service.studies.yardstick import Yardstick
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,14 @@ class Search:
         self,
         study: Study,
         state: SearchState,
+        yardstick: Yardstick,
         jobs: int,
         extra: Mapping[str, Any],
         observers: Sequence[str],
     ) -> None:
         """`extra` holds options of this job, which the study does not store."""
         self._study, self._state, self._most_jobs = study, state, jobs
-        self._extra, self._observers = extra, observers
+        self._yardstick, self._extra, self._observers = yardstick, extra, observers
         self._jobs: dict[Job, tuple[Trial, Run]] = {}
         self._halt: BaseException | None = None  # raised once the runs under way have saved
         self._was_refused = False
@@ -125,6 +127,7 @@ class Search:
     def _judge(self, trial: Trial, run: Run, evaluation: dict[str, Any]) -> None:
         if trial.state != RUNNING:
             return
+        self._yardstick.mark(run, evaluation)
         # After a kill, a run meets again those since its checkpoint.
         if all(each["train_step"] < evaluation["train_step"] for each in run.evaluations):
             run.evaluations.append(evaluation)
@@ -188,5 +191,7 @@ class Search:
         self._study.save()
         self._state.close(trial)
         outcome = error.rstrip(".") if error else f"score {number(trial.score)}"
+        if not error and (unmet := -trial.standing.compliance):
+            outcome += f", with {counted(unmet, 'requirement')} not met"
         spent = f"{self._study.steps_spent:,} simulator steps spent so far"
         log.info("Trial %d %s: %s. %s.", trial.number, _VERBS[state], outcome, spent)

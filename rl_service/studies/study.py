@@ -18,7 +18,7 @@ from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
 from rl_service.evaluation.starts import same_starts
-from rl_service.evaluation.verdict import Standing, standing
+from rl_service.evaluation.verdict import Standing
 from rl_service.plugins import load_callable
 from rl_service.storage import files
 from rl_service.studies import space as spaces
@@ -30,7 +30,7 @@ from rl_service.workers.worker import Placement
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, BEST, TRIALS = "study.json", "best.yaml", "trials"
 DEFAULT_TRIALS, MOST_TRIALS, MOST_SEEDS = 20, 1_000, 100
 EVALUATIONS = 9  # a trial, so that the first falls just past the pruner's first rung
@@ -159,7 +159,7 @@ class Study:
 
         def merit(trial: Trial) -> tuple[bool, bool, Standing]:
             is_scored = trial.score is not None
-            return trial.state == COMPLETE, is_scored, standing(trial.score, trial.faults)
+            return trial.state == COMPLETE, is_scored, trial.standing
 
         return sorted(self.trials, key=merit, reverse=True)
 

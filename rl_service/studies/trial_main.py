@@ -21,6 +21,8 @@ from typing import Any
 from rl_service.collection.observers import Observer
 from rl_service.config.train import TrainConfig
 from rl_service.errors import RlServiceError, RunError, Stopped, UsageError
+from rl_service.evaluation.conduct import overshoots_in
+from rl_service.evaluation.terms import TRACKING_ERROR, TRAVEL
 from rl_service.learning.errors import Diverged
 from rl_service.plugins import load_callable
 from rl_service.simulator.framing import Channel
@@ -73,11 +75,15 @@ class _Reporter(Observer):
 
     def _summary(self, event: dict[str, Any]) -> dict[str, Any]:
         faults = event.get("faults", 0)
+        amounts = {name: event.get(name, {}) for name in (TRAVEL, TRACKING_ERROR)}
+        amounts |= {name: {name: total} for name, total in event.get("totals", {}).items()}
         return {
             **{name: event[name] for name in ("train_step", "env_steps", "mean_return")},
             "thousandths": 1000 * event["train_step"] // self._budget,
             "faults": faults,
             "starts": event["starts"],
+            "overshoots": list(overshoots_in(event.get("limit_steps", {})).values()),
+            "amounts": amounts,
             "steps": round((event["mean_length"] or 0) * (len(event["returns"]) - faults))
             + event.get("controller_steps", 0),
         }

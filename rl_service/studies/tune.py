@@ -26,12 +26,13 @@ from rl_service.storage.run_folder import RunFolder
 from rl_service.studies import space as spaces
 from rl_service.studies.compare import lineup_of, rank
 from rl_service.studies.compare_result import Comparison
-from rl_service.studies.search_state import SearchState
+from rl_service.studies.search_state import SearchState, require_optuna
 from rl_service.studies.searching import Search
 from rl_service.studies.study import BEST, RECORD, TRIALS, Study
 from rl_service.studies.trials import Trial
 from rl_service.studies.tune_report import study_report
 from rl_service.studies.tune_result import Findings
+from rl_service.studies.yardstick import BASELINE_EPISODES, Yardstick
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +73,15 @@ def tune(request: Request) -> Findings:
         for name in study.space.keys() & request.flags.keys():
             raise UsageError(f"{name} is both searched and set. Leave out --{name}.")
         study.goal = request.trials or study.goal
+        require_optuna()
+        yardstick = Yardstick.measure(study, request.baseline, stop.raise_if_due)
         search_state = SearchState(study.space, study.seed, study.trials)
         _announce(study)
         study.save()
         files.sweep_unfinished(folder)
         if request.jobs > 1:  # the cores are shared out among the runs instead
             passing["intra_op_threads"] = 1
-        Search(study, search_state, request.jobs, passing, request.observers).run(stop)
+        Search(study, search_state, yardstick, request.jobs, passing, request.observers).run(stop)
 
         if not (winner := study.winner):
             raise RunError(
@@ -88,7 +91,7 @@ def tune(request: Request) -> Findings:
         config = dump_yaml(study.config_of(winner))
         files.write_atomically(folder / BEST, config.encode(), private=study.holds_text)
         fresh = _score_afresh(study, winner, request, stop.raise_if_due)
-        findings = Findings(study, winner, fresh)
+        findings = Findings(study, winner, fresh, yardstick.steps)
         study_report(findings).write(folder / REPORT)
         return findings
 
@@ -126,7 +129,8 @@ def _claimed(folder: Path) -> Iterator[None]:
             yield
         except UsageError:
             if is_new and not any(folder.glob(f"{TRIALS}/*/checkpoints")):
-                shutil.rmtree(folder / TRIALS, ignore_errors=True)
+                for name in (TRIALS, BASELINE_EPISODES):
+                    shutil.rmtree(folder / name, ignore_errors=True)
                 for name in (RECORD, ".lock", ".lease"):
                     (folder / name).unlink(missing_ok=True)
                 with contextlib.suppress(OSError):

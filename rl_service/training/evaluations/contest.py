@@ -1,9 +1,10 @@
-"""Which of a run's evaluations is the best, if they can be compared at all."""
+"""Which of a run's evaluations is the best, if they can be compared at all. Limits come first."""
 
 import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rl_service.evaluation.conduct import overshoots_in
 from rl_service.evaluation.starts import same_starts
 from rl_service.evaluation.verdict import Standing, standing
 from rl_service.storage.state import State
@@ -26,6 +27,12 @@ class Contest:
         """What the next evaluation has to beat."""
         return {} if self.since_leader is None else self.leader
 
+    @property
+    def is_rival_sound(self) -> bool:
+        """Whether it met no fault, and kept every limit."""
+        overshoots = overshoots_in(self.rival.get("limit_steps", {}))
+        return "faults" not in self.rival and not any(overshoots.values())
+
     def begin_anew(self) -> None:
         self.since_leader = None
 
@@ -37,7 +44,7 @@ class Contest:
         shared = min(len(figures["returns"]), len(rival.get("returns", [])))
         wins = not (rival and is_fair) or _standing(figures, shared) > _standing(rival, shared)
         if wins and figures["mean_return"] is not None:
-            names = "mean_return", "returns", "starts", "faults"
+            names = "mean_return", "returns", "starts", "faults", "limits", "limit_steps"
             self.leader = {name: figures[name] for name in names if name in figures} | weights()
             self.since_leader = 0
         elif self.since_leader is not None:
@@ -58,4 +65,5 @@ def _standing(figures: Mapping[str, Any], episodes: int) -> Standing:
     """On the first so many episodes."""
     whole = [each for each in figures["returns"][:episodes] if each is not None]
     mean = statistics.fmean(whole) if whole else None
-    return standing(mean, episodes - len(whole))
+    overshoots = overshoots_in(figures.get("limit_steps", {}), episodes)
+    return standing(mean, episodes - len(whole), overshoots=overshoots.values())

@@ -5,6 +5,7 @@ import functools
 import math
 from statistics import fmean, stdev
 
+from rl_service.evaluation.conduct import breaches_in
 from rl_service.evaluation.results import Scores
 from rl_service.evaluation.starts import same_starts
 from rl_service.evaluation.statistics import share_of, student
@@ -16,7 +17,8 @@ _LONE_LOSS = 0.01  # of the controller's return, where one pair leaves no spread
 
 def arm_of(scores: Scores) -> State:
     """All that a trial keeps of one side."""
-    return {"returns": scores.returns, "lengths": scores.lengths, "starts": scores.starts}
+    arm: State = {"returns": scores.returns, "lengths": scores.lengths, "starts": scores.starts}
+    return arm | ({"limit_steps": scores.limit_steps} if scores.terms.limits else {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,33 @@ class PairedTrial:
     def extra_early_ends(self) -> int:
         return sum((ours < theirs) - (ours > theirs) for ours, theirs in self._both("lengths"))
 
+    @functools.cached_property
+    def limits(self) -> dict[str, State]:
+        """For each that was checked for both: the share of steps on which each side broke it."""
+        steps, count = self.policy.get("limit_steps", {}), len(self.policy["returns"])
+        theirs = breaches_in(self.controller.get("limit_steps", {}), count)
+        return {
+            name: {"policy": ours.share, "controller": theirs[name].share}
+            | {"allowed_share": steps[name]["allowed_share"]}
+            for name, ours in breaches_in(steps).items()
+            if ours.checked_steps and name in theirs and theirs[name].checked_steps
+        }
+
+    @property
+    def breaks_more(self) -> bool:
+        """Whether the policy breaks a limit beyond its share, and more than the controller does."""
+        limits = self.limits.values()
+        return any(x["policy"] > max(x["allowed_share"], x["controller"]) for x in limits)
+
+    @property
+    def keeps_more(self) -> bool:
+        """Whether the policy keeps every limit, where the controller breaks one."""
+        policy, controller = (
+            any(x[side] > x["allowed_share"] for x in self.limits.values())
+            for side in ("policy", "controller")
+        )
+        return controller and not policy
+
     @property
     def margin(self) -> float:
         """How far below zero the mean may lie before it counts as a loss."""
@@ -79,6 +108,7 @@ class PairedTrial:
             "differences": self.differences,
             "extra_faults": self.extra_faults,
             "extra_early_ends": self.extra_early_ends,
+            **({"limits": self.limits} if self.limits else {}),
         }
 
     def _both(self, name: str) -> list[tuple[float, float]]:
@@ -88,9 +118,16 @@ class PairedTrial:
 def decide(estimate: float | None, trial: PairedTrial | None) -> tuple[bool, str]:
     """Whether to fall back, and the reason's name. `estimate` is the agent's own, of its gain."""
     gain = trial.gain if trial else None
+    has_failed = trial and (
+        trial.extra_faults > 0 or (trial.extra_early_ends > 0 and (gain or -1) < 0)
+    )
+    if trial and trial.breaks_more:
+        return True, "breaks_limits"
+    if trial and trial.keeps_more and not has_failed:
+        return False, "keeps_limits"
     if trial and gain is not None and gain + trial.margin < 0:
         return True, "loss"
-    if trial and (trial.extra_faults > 0 or (trial.extra_early_ends > 0 and (gain or -1) < 0)):
+    if has_failed:
         return True, "failures"
     if trial and trial.shows_a_gain:
         return False, "trial"

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from rl_service.collection.simulators import Simulators
+from rl_service.config.private import Secrets
 from rl_service.envs.spec import EnvSpec
+from rl_service.evaluation.conduct import conduct_json
 from rl_service.evaluation.episode_cache import EpisodeCache
 from rl_service.evaluation.measures import InfoMeasures
 from rl_service.evaluation.results import Scores
 from rl_service.evaluation.rollouts import run_episodes
 from rl_service.evaluation.starts import start_of
+from rl_service.evaluation.terms import Terms
 from rl_service.evaluation.traces import Trace
 from rl_service.policies.base import Policy, StepContext
 from rl_service.storage import files
@@ -58,14 +61,17 @@ class Meter(Policy):
 
 
 def figures_of(scores: Scores) -> dict[str, Any]:
-    """Those of an `eval` event."""
+    """Those of an `eval` event. It leaves out what the plant file does not ask for."""
+    conduct = conduct_json(scores.limits, scores.amounts, scores.fallback_steps)
+    totals = {name: scores.amounts[name][name] for name in scores.amounts if name not in conduct}
+    conduct |= {"limit_steps": scores.limit_steps, "totals": totals, "faults": scores.faults}
     return {
         "mean_return": scores.mean_return,
         "returns": scores.returns,
         "starts": scores.starts,
         "mean_length": scores.mean_length,
         "info": scores.info,
-        **({"faults": scores.faults} if scores.faults else {}),
+        **{name: figure for name, figure in conduct.items() if figure},
     }
 
 
@@ -102,6 +108,7 @@ class PeriodicEvaluator:
 
         try:
             with self._simulators(episodes) as envs:
+                terms = Terms.of(envs.plant, Secrets(self.spec.kwargs))
                 traces = run_episodes(
                     envs,
                     meter,
@@ -117,7 +124,7 @@ class PeriodicEvaluator:
             traces = [finished[n] for n in itertools.takewhile(finished.get, range(episodes))]
             if not traces:
                 raise
-        return Scores(policy="", train_step=None, traces=traces)
+        return Scores(policy="", train_step=None, traces=traces, terms=terms)
 
     def repeats_its_starts(self) -> bool:
         """Whether two resets with one seed begin alike. It takes no simulator step."""

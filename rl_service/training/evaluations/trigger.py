@@ -12,6 +12,7 @@ from rl_service.config.train import EvaluationOptions
 from rl_service.envs.answers import Outcome
 from rl_service.envs.spec import EnvSpec, laid_over
 from rl_service.errors import RunError, UsageError
+from rl_service.evaluation.terms import what_binds
 from rl_service.policies.actor import Actor
 from rl_service.policies.base import StepContext
 from rl_service.policies.controller import ControllerPolicy
@@ -133,7 +134,7 @@ class Evaluations(Listener):
         goal, patience = self._config.stop_at_return, self._config.patience
         if not (rival := self._contest.rival):
             return None
-        if goal is not None and rival["mean_return"] >= goal and "faults" not in rival:
+        if goal is not None and rival["mean_return"] >= goal and self._contest.is_rival_sound:
             return f"an evaluation reached --stop_at_return={goal:g}"
         if patience and (self._contest.since_leader or 0) >= patience:
             return f"--patience={patience} evaluations brought no new best"
@@ -169,7 +170,7 @@ class Evaluations(Listener):
         self._scored_at = 0 if self._error else last_scored(parts, checkpoint.train_step)
         self._controller = state.get("controller", {})
         self._trial = PairedTrial(**state["trial"]) if state.get("trial") else None
-        if any(_differs(before, vars(self._config), name) for name in _DECIDE_EPISODES):
+        if _meet_other_episodes(before, vars(self._config)):
             if self._contest.rival:
                 log.info("The evaluation's conditions have changed, so the next is the new best.")
             self._contest.begin_anew()
@@ -239,5 +240,7 @@ def held_out(config: EvaluationOptions) -> EnvSpec:
     return EnvSpec.of(vars(config) | {"env_kwargs": kwargs})
 
 
-def _differs(before: Mapping[str, Any], now: Mapping[str, Any], name: str) -> bool:
-    return name in before and before[name] != now[name]
+def _meet_other_episodes(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    if what_binds(before.get("plant")) != what_binds(now["plant"]):
+        return True
+    return any(name in before and before[name] != now[name] for name in _DECIDE_EPISODES)
