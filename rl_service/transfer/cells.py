@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -11,7 +12,7 @@ import numpy as np
 
 from rl_service.config.spelling import brief
 from rl_service.envs.spaces import FlatSpace
-from rl_service.transfer.checks import ID_LIMIT, BadValue
+from rl_service.transfer.following import ID_LIMIT, BadValue
 
 Cells = Sequence[str] | np.ndarray  # Text, or what a typed format has parsed already.
 
@@ -31,16 +32,16 @@ _GROUPED = {
 
 def could_be_either(cell: str) -> bool:
     """Whether its mark may be a decimal one or group thousands, as in 1,234."""
-    return bool(_EITHER_WAY.fullmatch(_tidy(cell)))
+    return bool(_EITHER_WAY.fullmatch(tidy(cell)))
 
 
 def decimal_mark_shown_by(cell: str) -> str | None:
-    readable = [mark for mark in ".," if _plain_spelling(_tidy(cell), mark) is not None]
+    readable = [mark for mark in ".," if _plain_spelling(tidy(cell), mark) is not None]
     return readable[0] if len(readable) == 1 else None
 
 
 def is_number(cell: str) -> bool:
-    return any(_plain_spelling(_tidy(cell), mark) for mark in ".,")
+    return any(_plain_spelling(tidy(cell), mark) for mark in ".,")
 
 
 def is_text(cells: Cells) -> bool:
@@ -54,16 +55,26 @@ class CellParser:
         self._mark, self._declared = declared or seen, declared
 
     def numbers(self, cells: Cells, column: str, is_switch: bool = False) -> np.ndarray:
+        """NaN for a cell that is no number."""
         if isinstance(cells, np.ndarray):
             return cells.astype(np.float64)
         if is_switch:
-            words = {cell: _WORDS.get(_tidy(cell).casefold()) for cell in set(cells)}
+            words = {cell: _WORDS.get(tidy(cell).casefold()) for cell in set(cells)}
             cells = [cell if words[cell] is None else f"{words[cell]:d}" for cell in cells]
         if _PLAIN_CHARACTERS[self._mark].fullmatch("".join(cells)):
             plain = cells if self._mark == "." else [cell.replace(",", ".") for cell in cells]
             with contextlib.suppress(ValueError):
                 return np.fromiter(map(float, plain), np.float64, len(cells))
-        return np.array([float(self._spell(cell, at, column)) for at, cell in enumerate(cells)])
+        return np.array([self._number(cell, at, column) for at, cell in enumerate(cells)])
+
+    def unreadable(self, cell: str) -> str | None:
+        """Why it is no number."""
+        if _plain_spelling(tidy(cell), self._mark) is not None:
+            return None
+        reason = f"{show(cell)} is not a number"
+        if decimal_mark_shown_by(cell):
+            reason += f' with the decimal mark "{self._mark}". Use one mark throughout'
+        return reason
 
     def counts(self, cells: Cells, column: str) -> np.ndarray:
         """Exact whole numbers from 0 up; ids may be too large for a float."""
@@ -80,13 +91,21 @@ class CellParser:
         flags = [known.get(value) for value in values]
         if None in flags:
             index = flags.index(None)
-            shown = _show(values[index])
+            shown = show(values[index])
             raise BadValue(index, column, f"{shown} is not true or false, 1 or 0, yes or no")
         return np.array(flags, np.bool_)
 
+    def _number(self, cell: str, index: int, column: str) -> float:
+        if _PLAIN_CHARACTERS[self._mark].fullmatch(cell):
+            try:
+                return float(cell.replace(",", "."))
+            except ValueError:
+                pass
+        return float(self._spell(cell, index, column) or math.nan)
+
     def _flag(self, value: str | float) -> bool | None:
         if isinstance(value, str):
-            text = _tidy(value).casefold()
+            text = tidy(value).casefold()
             spelling = _plain_spelling(text, self._mark)
             if spelling is None:
                 return _WORDS.get(text)
@@ -97,28 +116,23 @@ class CellParser:
         if isinstance(value, str) and len(value) < 19 and value.isascii() and value.isdigit():
             return int(value)
         with contextlib.suppress(ArithmeticError):
-            exact = Decimal(self._spell(value, index, column) if isinstance(value, str) else value)
+            spelt = self._spell(value, index, column) if isinstance(value, str) else value
+            exact = Decimal(math.nan if spelt is None else spelt)
             if 0 <= exact < ID_LIMIT and exact == int(exact):
                 return int(exact)
-        raise BadValue(index, column, f"{_show(value)} is not a whole number from 0 to 2**62")
+        raise BadValue(index, column, f"{show(value)} is not a whole number from 0 to 2**62")
 
-    def _spell(self, cell: str, index: int, column: str) -> str:
-        """The cell as Python writes a number."""
-        text = _tidy(cell)
+    def _spell(self, cell: str, index: int, column: str) -> str | None:
+        """The cell as Python writes a number, if it is one."""
+        text = tidy(cell)
         if not self._declared and self._mark not in text and could_be_either(text):
             raise BadValue(
                 index,
                 column,
-                f"{_show(cell)} is ambiguous. If its mark groups thousands, put "
+                f"{show(cell)} is ambiguous. If its mark groups thousands, put "
                 f'`decimal: "{self._mark}"` in the --columns file',
             )
-        spelling = _plain_spelling(text, self._mark)
-        if spelling is None:
-            reason = f"{_show(cell)} is not a number"
-            if decimal_mark_shown_by(text):
-                reason += f' with the decimal mark "{self._mark}". Use one mark throughout'
-            raise BadValue(index, column, reason)
-        return spelling
+        return _plain_spelling(text, self._mark)
 
 
 def arrays(cells: Cells, column: str, space: FlatSpace) -> np.ndarray:
@@ -149,7 +163,7 @@ def _flat(value: Any, space: Any) -> np.ndarray:
         return np.concatenate(list(map(_flat, value, itertools.cycle(inner))))
 
 
-def _tidy(cell: str) -> str:
+def tidy(cell: str) -> str:
     # Spreadsheets force a cell to text with a leading apostrophe, or as ="...".
     text = cell.strip().translate(_AS_ASCII).removeprefix("'")
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
@@ -169,7 +183,7 @@ def _plain_spelling(text: str, mark: str) -> str | None:
     return text if _NUMBER.fullmatch(text) else None
 
 
-def _show(value: str | float) -> str:
+def show(value: str | float) -> str:
     if isinstance(value, str):
         return repr(value[:40]) if value.strip() else "an empty cell"
     return str(value)

@@ -15,6 +15,7 @@ from rl_service.config.spelling import brief
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.progress import Progress
+from rl_service.transfer.bad_rows import BadRows
 from rl_service.transfer.cells import (
     CellParser,
     could_be_either,
@@ -22,8 +23,10 @@ from rl_service.transfer.cells import (
     is_number,
 )
 from rl_service.transfer.columns import Columns, normalize
+from rl_service.transfer.fields import TIME
 from rl_service.transfer.lines import MAX_ROW_CHARACTERS, TextFile
 from rl_service.transfer.tables import Table, to_arrow
+from rl_service.transfer.time_columns import SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -47,21 +50,29 @@ def _exact_in_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if column.type != pa.float32():
         return column
     read_back = column.cast(pa.string()).cast(pa.float64()).cast(pa.float32(), safe=False)
-    return column if read_back.equals(column) else column.cast(pa.float64())
+    is_exact = np.array_equal(read_back, column, equal_nan=True)
+    return column if is_exact else column.cast(pa.float64())
 
 
-def open_csv(file: TextFile, columns: Columns) -> Table:
+def open_csv(file: TextFile, columns: Columns, bad_rows: BadRows) -> Table:
     layout = _with_row_names(_find_header(file, columns))
-    columns = columns.with_those_in([header.strip() for header in layout.header])
-    positions = columns.locate(layout.header, f"{file.path}, row {layout.header_row}")
+    first = list(itertools.islice(layout.body(layout.rows()), SAMPLE_ROWS))
+    columns, positions = columns.locate(
+        layout.header,
+        f"{file.path}, row {layout.header_row}",
+        lambda at: [row[at] for row in first if at < len(row)],
+    )
     layout = _without_units_row(layout, positions)
     mark = columns.decimal or _find_decimal_mark(layout, positions)
     return Table(
         file.path,
-        columns.spaces,
+        columns,
         {ours: layout.header[position].strip() for ours, position in positions.items()},
         CellParser(columns.decimal, mark),
-        _batches(layout, positions),
+        # The times show where a row is missing, so with them one of the wrong width can be.
+        _batches(
+            layout, positions, bad_rows if TIME in positions and columns.is_time_certain else None
+        ),
     )
 
 
@@ -182,6 +193,8 @@ def _without_units_row(layout: _Layout, positions: Mapping[str, int]) -> _Layout
     row = next(layout.body(rows), [])
     if len(row) <= max(positions.values()) or any(is_number(row[at]) for at in positions.values()):
         return layout
+    if TIME in positions and any(map(str.isdigit, row[positions[TIME]])):
+        return layout
     log.info("Taking row %d, which holds no number, as part of the header.", rows.number)
     return replace(layout, header_row=rows.number)
 
@@ -213,7 +226,7 @@ def _find_decimal_mark(layout: _Layout, positions: Mapping[str, int]) -> str:
 
 
 def _batches(
-    layout: _Layout, positions: Mapping[str, int]
+    layout: _Layout, positions: Mapping[str, int], bad_rows: BadRows | None
 ) -> Iterator[tuple[list[int], dict[str, list[str]]]]:
     rows = layout.rows()
     width, last_needed = len(layout.header), max(positions.values())
@@ -225,7 +238,10 @@ def _batches(
             start, limit = rows.bytes, rows.characters + _BATCH_CHARACTERS
             for row in body:
                 if len(row) <= last_needed or any(map(str.strip, row[width:])):
-                    raise _wrong_width(layout, rows.number, len(row))
+                    if not bad_rows:
+                        raise UsageError(f"{_wrong_width(layout, rows.number, len(row))}.")
+                    bad_rows.add(1, [_wrong_width(layout, rows.number, len(row))])
+                    continue
                 numbers.append(rows.number)
                 batch.append(row)
                 if rows.characters >= limit:
@@ -238,14 +254,14 @@ def _batches(
         log.info("Skipped %d comment row(s), which begin with #.", rows.comments)
 
 
-def _wrong_width(layout: _Layout, number: int, cells: int) -> UsageError:
+def _wrong_width(layout: _Layout, number: int, cells: int) -> str:
     place, width = f"{layout.file.path}, row {number}, column", len(layout.header)
     if cells < width:
-        return UsageError(
+        return (
             f"{place} {brief(layout.header[cells])}: the row ends before this column. Complete or "
-            "remove it; the file may have been cut short."
+            "remove it; the file may have been cut short"
         )
-    return UsageError(
+    return (
         f"{place} {width + 1}: the row has {cells} cells and the header {width}. A cell that holds "
-        f"{layout.delimiter!r} needs quotes, and a column of row names needs a header."
+        f"{layout.delimiter!r} needs quotes, and a column of row names needs a header"
     )

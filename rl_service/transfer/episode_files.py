@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from rl_service.episodes.nested import leaves
 from rl_service.episodes.steps import NEXT, ends_episode
 from rl_service.errors import UsageError
 from rl_service.progress import Progress
-from rl_service.transfer.checks import ID_LIMIT, BadValue, StepBuilder
 from rl_service.transfer.fields import paired_fields
+from rl_service.transfer.following import ID_LIMIT, BadValue, Follower
+from rl_service.transfer.splitting import split_episodes
 from rl_service.transfer.spool import Spool
+from rl_service.transfer.values import ValueChecks, is_whole
 
 COLUMNS = "rl_service_columns"  # In an episode's first info: which keys of its infos are columns.
 _CHUNK_BYTES = 4 * 2**20
@@ -84,16 +86,25 @@ def read_episode_files(paths: Sequence[Path]) -> Iterator[Placed]:
 
 
 def episode_steps(
-    chunks: Iterable[Placed], builder: StepBuilder, spool: Spool
+    chunks: Iterable[Placed], spaces: Spaces, checks: ValueChecks, spool: Spool
 ) -> Iterator[np.ndarray]:
+    follower, are_whole = Follower(), True
     for chunk, place in chunks:
         if len(chunk):
-            spool.append(_to_steps(chunk, builder, place))
-        elif chunk.done and (latest := builder.unfinished.get(chunk.id)):
+            source = _Chunk(place, chunk.first_step)
+            rows = checks.rows(_fields(chunk, spaces, place), source)
+            try:
+                follower.follow(rows, has_steps=True)
+            except BadValue as bad:
+                raise UsageError(f"{source.place(bad.index, bad.column)}: {bad.reason}.") from None
+            are_whole &= bool(is_whole(rows).all())
+            spool.append(rows)
+        elif chunk.done and (latest := follower.unfinished.get(chunk.id)):
             ending = {"terminated": True, "discount": 0} if chunk.terminated else {}
             spool.amend(latest.position, truncated=chunk.truncated, **ending)
-            builder.end(chunk.id)
-    yield from spool.batches()
+            follower.end(chunk.id)
+    checks.finish()
+    yield from spool.batches() if are_whole else split_episodes(spool)
 
 
 def as_infos(columns: Mapping[str, np.ndarray]) -> list[dict[str, Any]] | None:
@@ -114,8 +125,24 @@ def columns_in(episode: Episode, place: str = "", names: Any = None) -> dict[str
         ) from None
 
 
-def _to_steps(episode: Episode, builder: StepBuilder, place: str) -> np.ndarray:
-    length, spaces = len(episode), builder.spaces
+class _Chunk(NamedTuple):
+    """Names the places of a chunk's steps."""
+
+    name: str
+    first_step: int
+
+    def header(self, column: str) -> str:
+        return column
+
+    def place(self, index: int, column: str) -> str:
+        return f"{self.name}, step {self.first_step + index}, {column}"
+
+    def unreadable(self, index: int, column: str) -> None:
+        return None
+
+
+def _fields(episode: Episode, spaces: Spaces, place: str) -> dict[str, np.ndarray]:
+    length = len(episode)
     if max(episode.id, episode.first_step + length) >= ID_LIMIT:
         raise UsageError(f"{place}: ids and step numbers must be below 2**62.")
     paired = columns_in(episode, place, list(spaces.columns))
@@ -125,7 +152,7 @@ def _to_steps(episode: Episode, builder: StepBuilder, place: str) -> np.ndarray:
         episode.observations, spaces.observation, "observations", place
     )
     is_last = np.arange(length) == length - 1
-    fields = {
+    return {
         "episode": np.full(length, episode.id),
         "step": episode.first_step + np.arange(length),
         **{name: values[:-1] for name, values in paired.items()},
@@ -136,11 +163,6 @@ def _to_steps(episode: Episode, builder: StepBuilder, place: str) -> np.ndarray:
         "terminated": is_last & episode.terminated,
         "truncated": is_last & episode.truncated,
     }
-    try:
-        return builder.build(fields)[0]
-    except BadValue as bad:
-        step = episode.first_step + bad.index
-        raise UsageError(f"{place}, step {step}, {bad.column}: {bad.reason}.") from None
 
 
 def _flatten(stacked: Any, space: FlatSpace, name: str, place: str) -> np.ndarray:
@@ -178,7 +200,8 @@ def _by_episode(rows: np.ndarray) -> list[np.ndarray]:
 
 def _require_unbroken(rows: np.ndarray, spaces: Spaces) -> None:
     for name in paired_fields(spaces):
-        if (broken := (rows[NEXT + name][:-1] != rows[name][1:]).any(axis=1)).any():
+        is_same = np.isclose(rows[NEXT + name][:-1], rows[name][1:], 0, 0, equal_nan=True)
+        if (broken := ~is_same.all(axis=1)).any():
             row = rows[broken.argmax()]
             raise UsageError(
                 f"In episode {row['episode']}, the next {name} of step {row['step']} is not the "
@@ -187,10 +210,19 @@ def _require_unbroken(rows: np.ndarray, spaces: Spaces) -> None:
             )
 
 
+def _unflatten(readings: np.ndarray, space: FlatSpace) -> Any:
+    """A whole number cannot be NaN, so a failed one is written as just out of its bounds."""
+    for leaf in space.leaves:
+        if leaf.dtype.kind != "f":
+            part = readings[:, leaf.columns]
+            np.copyto(part, space.high[leaf.columns] + 1, where=~np.isfinite(part))
+    return space.unflatten(readings)
+
+
 def _to_episode(rows: np.ndarray, spaces: Spaces) -> Episode:
     paired = {n: np.concatenate([rows[n], rows[NEXT + n][-1:]]) for n in paired_fields(spaces)}
     return Episode(
-        spaces.observation.unflatten(paired.pop("observation")),
+        _unflatten(paired.pop("observation"), spaces.observation),
         spaces.action.unflatten(rows["action"]),
         rows["reward"],
         discounts=rows["discount"],

@@ -10,6 +10,9 @@ from rl_service.envs.spaces import FlatSpace, Spaces
 from rl_service.episodes.steps import NEXT
 from rl_service.errors import UsageError
 
+TIME, TIME_OF_DAY = "time", "time_of_day"  # A table's, which no step keeps.
+PROPOSED_ACTION = "proposed_action"  # A live run's column.
+
 
 class Field(NamedTuple):
     word: str  # what a table calls it

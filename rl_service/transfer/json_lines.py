@@ -13,6 +13,7 @@ from rl_service.transfer.cells import CellParser, Cells
 from rl_service.transfer.columns import Columns, may_hold_arrays
 from rl_service.transfer.lines import MAX_ROW_CHARACTERS, TextFile
 from rl_service.transfer.tables import Table
+from rl_service.transfer.time_columns import SAMPLE_ROWS
 
 _BATCH_BYTES = 2**18
 
@@ -27,14 +28,13 @@ def is_json(file: TextFile) -> bool:
 
 
 def open_json_lines(file: TextFile, columns: Columns) -> Table:
-    number, first, _ = next(_records(file))
-    keys = list(first)
-    columns = columns.with_those_in(keys)
-    positions = columns.locate(keys, f"{file.path}, row {number}")
-    found = {ours: keys[at] for ours, at in positions.items()}
-    return Table(
-        file.path, columns.spaces, found, CellParser(columns.decimal), _batches(file, found)
+    numbers, first, _ = zip(*itertools.islice(_records(file), SAMPLE_ROWS), strict=True)
+    keys = list(first[0])
+    columns, positions = columns.locate(
+        keys, f"{file.path}, row {numbers[0]}", lambda at: [str(r.get(keys[at])) for r in first]
     )
+    found = {ours: keys[at] for ours, at in positions.items()}
+    return Table(file.path, columns, found, CellParser(columns.decimal), _batches(file, found))
 
 
 def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any], int]]:

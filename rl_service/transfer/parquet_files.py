@@ -15,7 +15,9 @@ from rl_service.storage.files import require_version
 from rl_service.transfer.cells import CellParser, Cells
 from rl_service.transfer.columns import Columns, may_hold_arrays
 from rl_service.transfer.failures import blamed_on
+from rl_service.transfer.fields import TIME, TIME_OF_DAY
 from rl_service.transfer.tables import Table, to_arrow
+from rl_service.transfer.time_columns import SAMPLE_ROWS
 
 MAGIC = b"PAR1"
 FORMAT_VERSION = 1
@@ -70,15 +72,24 @@ def open_parquet(path: Path, columns: Columns) -> Table:
         if version := (schema.metadata or {}).get(_VERSION_KEY):
             require_version(int(version), FORMAT_VERSION, path)
         _require_modest_row_groups(file.metadata, path)
-    columns = columns.with_those_in(headers)
-    found = {ours: headers[at] for ours, at in columns.locate(headers, str(path)).items()}
+        columns, positions = columns.locate(headers, str(path), lambda at: _sample(file, at))
+    found = {ours: headers[at] for ours, at in positions.items()}
     nested = {header for header in found.values() if pa.types.is_nested(schema.field(header).type)}
     for ours, header in found.items():
         if header in nested and not may_hold_arrays(ours):
             raise UsageError(f"{path}, column {header!r}: each cell must hold a single value.")
     size = max(1, _BATCH_CELLS // sum(len(field.columns) for field in columns.fields.values()))
     batches = _batches(path, found, nested, size)
-    return Table(path, columns.spaces, found, CellParser(columns.decimal), batches)
+    return Table(path, columns, found, CellParser(columns.decimal), batches)
+
+
+def _sample(file: pq.ParquetFile, position: int) -> list[str]:
+    field, types = file.schema_arrow.field(position), pa.types
+    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    if not (types.is_primitive(kind) or types.is_string(kind) or types.is_large_string(kind)):
+        return []
+    first = next(file.iter_batches(SAMPLE_ROWS, columns=[field.name], use_threads=False), None)
+    return first.column(0).cast(pa.string()).fill_null("").to_pylist() if first else []
 
 
 def _require_modest_row_groups(metadata: pq.FileMetaData, path: Path) -> None:
@@ -93,7 +104,7 @@ def _require_modest_row_groups(metadata: pq.FileMetaData, path: Path) -> None:
 def _batches(
     path: Path, headers: Mapping[str, str], nested: set[str], size: int
 ) -> Iterator[tuple[range, dict[str, Cells]]]:
-    wanted = list(headers.values())
+    wanted = list(dict.fromkeys(headers.values()))
     flat = [header for header in wanted if header not in nested]
     with (
         blamed_on(path, "a Parquet file"),
@@ -110,7 +121,7 @@ def _batches(
                 yield (
                     numbers,
                     {
-                        ours: _cells(batch.column(header), numbers, header, path)
+                        ours: _cells(_typed(batch.column(header), ours, headers), header, path)
                         for ours, header in headers.items()
                     },
                 )
@@ -120,14 +131,24 @@ def _batches(
             raise ValueError(f"it holds {done:,} of its {file.metadata.num_rows:,} rows")
 
 
-def _cells(column: pa.Array, numbers: range, header: str, path: Path) -> Cells:
-    if column.null_count:
-        number = numbers[column.is_null().index(True).as_py()]
-        raise UsageError(f"{path}, row {number}, column {header!r}: the value is missing or NaN.")
+def _typed(column: pa.Array, ours: str, headers: Mapping[str, str]) -> pa.Array:
+    """Timestamps stay so only as the one column of times: a label, or half of a time, is text."""
     column.validate(full=True)
+    if ours == TIME and TIME_OF_DAY not in headers:
+        return column
+    if ours in (TIME, TIME_OF_DAY) or pa.types.is_timestamp(column.type):
+        return column.cast(pa.string())
+    return column
+
+
+def _cells(column: pa.Array, header: str, path: Path) -> Cells:
+    """A missing value is NaN, or an empty text."""
+    if column.null_count and pa.types.is_boolean(column.type):
+        column = column.cast(pa.float64())
     kind = column.type
     if (
         pa.types.is_integer(kind)
+        or pa.types.is_timestamp(kind)
         or pa.types.is_floating(kind)
         or pa.types.is_boolean(kind)
         or pa.types.is_nested(kind)
@@ -135,8 +156,9 @@ def _cells(column: pa.Array, numbers: range, header: str, path: Path) -> Cells:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     if not pa.types.is_dictionary(kind):
         column = column.cast(pa.string()).dictionary_encode()
-    used, indices = np.unique(column.indices.to_numpy(), return_inverse=True)
-    texts = column.dictionary.take(used).cast(pa.string()).to_pylist()
+    used, indices = np.unique(column.indices.fill_null(-1).to_numpy(), return_inverse=True)
+    taken = column.dictionary.take(pa.array(used, mask=used < 0))
+    texts = taken.cast(pa.string()).fill_null("").to_pylist()
     if max(map(len, texts), default=0) > MAX_TEXT_CHARACTERS:
         raise UsageError(
             f"{path}, column {header!r}: a value is past the limit of "

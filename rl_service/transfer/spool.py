@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,12 @@ class Spool:
     """Keeps the steps in order with flat memory. The file has no name, so none is left behind."""
 
     def __init__(self, dtype: np.dtype, folder: Path) -> None:
-        self._dtype = dtype
+        self.batch_size = max(1, BATCH_BYTES // dtype.itemsize)  # In rows.
+        self._dtype, self._folder = dtype, folder
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def another(self) -> "Spool":
+        return Spool(self._dtype, self._folder)
 
     def append(self, rows: np.ndarray) -> None:
         self._file.seek(0, os.SEEK_END)
@@ -35,9 +39,24 @@ class Spool:
 
     def batches(self) -> Iterator[np.ndarray]:
         self._file.seek(0)
-        size = max(1, BATCH_BYTES // self._dtype.itemsize) * self._dtype.itemsize
-        while data := self._file.read(size):
+        while data := self._file.read(self.batch_size * self._dtype.itemsize):
             yield np.frombuffer(data, self._dtype).copy()
+
+    def gather(self, pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """What `pick` gives for each batch, as one array."""
+        return np.concatenate([pick(rows).copy() for rows in self.batches()])
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        self._file.flush()
+        return np.asarray(np.memmap(self._file, self._dtype, "r")[positions])
+
+    def are_equal(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """For pairs of positions: whether their rows have the same bytes."""
+        equal, whole = np.empty(len(some), np.bool_), f"V{self._dtype.itemsize}"
+        for start in range(0, len(some), self.batch_size):
+            part = slice(start, start + self.batch_size)
+            equal[part] = self.take(some[part]).view(whole) == self.take(others[part]).view(whole)
+        return equal
 
     def close(self) -> None:
         self._file.close()

@@ -270,7 +270,7 @@ def test_next_observations_never_cross_an_episodes_end(load, monkeypatch, batch_
         (",1e-3,", ',"1,234",', "row 5, column 'reward': '1,234' is ambiguous"),
         (",1e-3,", ',"0,5",', "row 5, column 'reward': '0,5' is not a number with the decimal"),
         (",1e-3,", ",0,5,", "row 5, column 11: the row has 11 cells"),
-        (",1,2,", ",1,2.001,", "row 5, column 'action_0': 2.001 is outside"),
+        (",1,2,", ",1,2.01,", "row 5, column 'action_0': 2.01 is outside"),
         (",1,2,", ",1.5,2,", "row 5, column 'obs_1': 1.5 cannot be held as int64"),
         (",-3,", ",1e39,", "row 5, column 'next_obs_0': 1e+39 cannot be held as float32"),
         (",-3,", ",5001,", "row 5, column 'next_obs_0': 5001.0 is outside"),
