@@ -30,8 +30,10 @@ class MetricsLog:
         self.load_state_dict(state or {"lines": self._whole_lines_length(), "events": 0})
 
     def write(self, record: dict[str, Any]) -> None:
-        self._lines.append(json.dumps(record).encode() + b"\n")
-        self._events.append(_to_event(record))
+        try:
+            self._lines.append(json.dumps(record).encode() + b"\n")
+        finally:
+            self._events.append(_to_event(record))
 
     def state_dict(self) -> State:
         return {"lines": self._lines.sync(), "events": self._events.sync()}
@@ -69,6 +71,10 @@ def _to_event(record: dict[str, Any]) -> bytes:
     train_step, env_steps = figures.pop("train_step"), figures.pop("env_steps")
     for name, statistics in figures.pop("info", {}).items():
         figures |= {f"info/{name}/{statistic}": x for statistic, x in statistics.items()}
+    for name, limit in figures.pop("limits", {}).items():
+        figures |= {f"limits/{name}/{key}": limit.get(key) for key in ("share", "worst")}
+    for measure in ("travel", "tracking_error"):
+        figures |= {f"{measure}/{name}": x for name, x in figures.pop(measure, {}).items()}
     values = [
         Summary.Value(tag=f"{kind}/{name}", simple_value=value)
         for name, value in figures.items()

@@ -5,7 +5,7 @@ from typing import Any
 
 from rl_service.collection.observers import Observer
 from rl_service.progress import Progress
-from rl_service.reports.tables import counted, number
+from rl_service.reports.tables import counted, number, share
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +43,20 @@ class Status(Observer):
         elif metrics["event"] == "eval":
             self._evaluation_steps, mean, faults = 0, metrics["mean_return"], metrics.get("faults")
             gain = metrics.get("gain")
+            broken = "".join(
+                f"; {name} broken on {share(limit['share'])} of steps"
+                for name, limit in metrics.get("limits", {}).items()
+                if limit["broken_steps"]
+            )
             log.info(
-                "Evaluation at %s simulator steps, train step %s: %s over %s%s%s.",
+                "Evaluation at %s simulator steps, train step %s: %s over %s%s%s%s.",
                 f"{metrics['env_steps']:,}",
                 f"{metrics['train_step']:,}",
                 "no return" if mean is None else f"mean return {mean:,.1f}",
                 counted(len(metrics["returns"]), "episode"),
                 f", of which {faults} met a fault" if faults else "",
                 "" if gain is None else f"; {number(gain, '+')} against the controller",
+                broken,
             )
 
     def close(self) -> None:
