@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rl_service.collection.observers import Observer
     from rl_service.config.train import TrainConfig
     from rl_service.episodes.episode import Episode
+    from rl_service.live.live_run import LiveRun
     from rl_service.policies.loading import load_policy
     from rl_service.replay.backends.base import ReplayBackend
     from rl_service.replay.manager import ReplayBufferManager
@@ -26,6 +27,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Episode",
     "ExperimentEvaluator",
+    "LiveRun",
     "Observer",
     "ReplayBackend",
     "ReplayBufferManager",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "Episode": "episodes.episode",
     "ExperimentEvaluator": "studies.evaluate",
+    "LiveRun": "live.live_run",
     "Observer": "collection.observers",
     "ReplayBackend": "replay.backends.base",
     "ReplayBufferManager": "replay.manager",
@@ -57,7 +60,7 @@ gymnasium.register("rl_service/Heater-v0", entry_point="rl_service.envs.heater:H
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "train":
+    if name in ("train", "LiveRun"):
         compatibility.require_working_stack()
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 

@@ -128,21 +128,25 @@ class Collector:
             # A gap's stand-ins share its ordinals, so a checkpoint between two would lose one.
             is_gap = heard[worker][0] == Kind.FAILED_STEP and heard[worker][2] is None
             if is_gap and self._journal.next_kind(worker) == Kind.RESET:
-                record = journal_records.take(self._journal, worker, self.episodes)
-                self._enter(policy, worker, *record, is_recalled=True)
+                self.recall(policy, worker)
         for fault in filter(None, fatal):
             raise fault
         if is_complete := len(self._stepped) == self._settings.num_envs:
             self._stepped.clear()
         return is_complete
 
+    def recall(self, policy: Policy, worker: int) -> None:
+        """Takes that worker's next record from the journal, though no round asked for it."""
+        record = journal_records.take(self._journal, worker, self.episodes)
+        stepped = set(self._stepped)
+        self._enter(policy, worker, *record, is_recalled=True)
+        self._stepped = stepped
+
     def keep_journal_as_data(self, policy: Policy) -> int:
         """Takes the steps that are left in the journal, which no run will ask for. How many."""
-        steps_before, stepped = self.env_steps, set(self._stepped)
+        steps_before = self.env_steps
         for worker in self._journal.workers_in_order():
-            record = journal_records.take(self._journal, worker, self.episodes)
-            self._enter(policy, worker, *record, is_recalled=True)
-        self._stepped = stepped
+            self.recall(policy, worker)
         if count := self.env_steps - steps_before:
             log.info("The journal's other %s simulator steps are kept in replay.", f"{count:,}")
         return count

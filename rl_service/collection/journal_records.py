@@ -20,14 +20,16 @@ def kind_of(request: Request, answer: Answer) -> Kind:
     return Kind.STEP if isinstance(answer, Outcome) else Kind.FAILED_STEP
 
 
+def body_of(request: Request, answer: Answer) -> bytes:
+    plain: Any = answer and str(answer) if not isinstance(answer, Outcome) else answer[:-1]
+    return codec.encode((request[:2] if isinstance(request, Reset) else request.action, plain))
+
+
 def write(journal: Journal, worker: int, request: Request, answer: Answer, at_once: bool) -> None:
     body, snapshot = b"", None
     if journal.is_writing:
-        plain: Any = answer and str(answer) if not isinstance(answer, Outcome) else answer[:-1]
-        if isinstance(answer, Outcome):
-            snapshot = answer.snapshot
-        question = request[:2] if isinstance(request, Reset) else request.action
-        body = codec.encode((question, plain))
+        body = body_of(request, answer)
+        snapshot = answer.snapshot if isinstance(answer, Outcome) else None
     journal.write(worker, kind_of(request, answer), body, snapshot, at_once)
 
 

@@ -120,4 +120,6 @@ def _progress(path: Path) -> object:
         summary = read_summary(path)
     except DamageError:
         return path
-    return summary["train_step"] or (0, summary.get("env_steps"))  # a warm-up is all train step 0
+    # A warm-up is all train step 0, and a live run may go on for ever at any one.
+    moves_on = not summary["train_step"] or "live" in summary
+    return summary["train_step"], moves_on and summary.get("env_steps")

@@ -144,7 +144,7 @@ class _OpenFile:
     """One numbered file of records, and the snapshots that go with it."""
 
     def __init__(self, folder: Path, number: int) -> None:
-        self._records = _create(path_of(folder, number))
+        self._records = create_file(path_of(folder, number))
         self._snapshots = _Snapshots(path_of(folder, number, SNAPSHOTS))
         self._length, self._synced_at = 0, time.monotonic()
         self._add(journal_format.header())
@@ -190,7 +190,7 @@ class _Snapshots:
 
     def put(self, worker: int, snapshot: bytes) -> Extent:
         if self._descriptor is None:
-            self._descriptor = _create(self._path)
+            self._descriptor = create_file(self._path)
         slot = min({0, 1, 2} - {self._newest.get(worker), self._pinned.get(worker)})
         offset, size = self._slots.get((worker, slot), (0, 0))
         if len(snapshot) > size:  # with room to grow, so that the outgrown slots add up to little
@@ -214,7 +214,7 @@ class _Snapshots:
                 os.close(self._descriptor)
 
 
-def _create(path: Path) -> int:
+def create_file(path: Path) -> int:
     mode = path.parent.stat().st_mode & 0o666  # as private as its folder
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     files.sync(path.parent)

@@ -14,6 +14,7 @@ from rl_service.reports.decision import breach_rows, decision_rows
 from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint, read_summary
 from rl_service.storage.journal_format import read_records
+from rl_service.storage.lag import LIVE
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import digest
 from rl_service.storage.upgrade import evaluation_steps
@@ -45,18 +46,21 @@ def describe_report(report: dict[str, Any]) -> str:
     config, replay, best = report["config"], report["replay"], report["best"]
     held = f"{replay['num_frames']:,} of {replay['capacity']:,} steps"
     kept, lost = report["journal_steps"], report["journal_steps_lost"]
+    live = report.get(LIVE) or {}
+    spent = report["env_steps"] - live.get("only_recorded", 0)
     rows = {
         "State": report["state"],
-        "Environment": config["env"],
+        "Environment": f"a live plant, in {live['mode']} mode" if live else config["env"],
         "Agent": config.get("agent"),
-        "Simulator steps": f"{report['env_steps']:,}"
+        "Plant steps": live and f"{report['env_steps']:,}",
+        "Of those, learning" if live else "Simulator steps": f"{spent:,}"
         + (f" of {config['env_steps']:,}" if config.get("env_steps") else ""),
         "With evaluation": report.get("evaluation_steps")
         and f"{report['total_env_steps']:,} simulator steps in all",
         "Train steps": "train_steps" in config
         and f"{report['train_step']:,} of {config['train_steps']:,}",
         "Journal": (kept or lost)
-        and f"{kept:,} more simulator steps"
+        and f"{kept:,} more {'plant' if live else 'simulator'} steps"
         + f", and about {lost:,} that cannot be read" * bool(lost),
         "Replay": f"{held}, on {replay['backend'] or 'disk'}",
         "Checkpoints": "agent" in config
@@ -98,6 +102,7 @@ def _report(run: RunFolder, checkpoint: Checkpoint, was_locked: bool) -> dict[st
         "best": {key: best[key] for key in ("train_step", "mean_return")} if best else None,
         "decision": parts.get("decision"),
         "breaches": parts.get("breaches"),
+        LIVE: summary.get(LIVE),
         "config": parts["config"],
         "replay": checkpoint.replay,
         "digests": {

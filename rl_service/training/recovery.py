@@ -15,6 +15,7 @@ from rl_service.replay.log.journal_tail import JournalTail
 from rl_service.replay.log.metadata import FILE_NAME, ReplayMetadata
 from rl_service.storage.checkpoints import Checkpoint, read_checkpoint
 from rl_service.storage.journal_format import Backlog
+from rl_service.storage.lag import LIVE
 from rl_service.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def find_resume_point(run: RunFolder, drop_damaged_replay: bool) -> ResumePoint 
 
 def charge_to_budget(config: TrainConfig, point: ResumePoint) -> TrainConfig:
     """Steps that are kept as data were taken all the same, so `env_steps` counts them."""
-    if not config.env_steps or point.feeds(config):
+    if not config.env_steps or point.feeds(config) or LIVE in point.checkpoint.summary:
         return config
     last = point.checkpoint
     warming = max(config.warmup_steps - last.parts.get("loop", {}).get("warmup_done", 0), 0)

@@ -45,9 +45,10 @@ class Run(abc.ABC):
 
     collector: Collector
     saver: Saver
+    _journal_kind = Journal
 
     def __init__(self, folder: RunFolder, stop: StopRequest, resources: contextlib.ExitStack):
-        self.folder, self.stop, self.journal = folder, stop, Journal()
+        self.folder, self.stop, self.journal = folder, stop, self._journal_kind()
         # For a driver whose answers come without snapshots, to bring them up to date for a save.
         self.update_snapshots: Callable[[Mapping[int, RunningEpisode]], None] = lambda _: None
         self._resources = resources

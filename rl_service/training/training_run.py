@@ -56,6 +56,8 @@ class _Then:
 class TrainingRun(Run):
     """`begin` or `resume` comes first, and then a driver's loop."""
 
+    _events_kind = Events
+
     def __init__(
         self,
         config: TrainConfig,
@@ -70,14 +72,16 @@ class TrainingRun(Run):
         resources: contextlib.ExitStack,
     ) -> None:
         super().__init__(folder, stop, resources)
-        self.config, self.learner, self._replay = config, learner, replay
+        self.config, self.plant, self.learner, self._replay = config, plant, learner, replay
         spaces = learner.spaces
         self._names = {"observation": traits.observation_names, "action": traits.action_names}
         self._records = RunRecords(folder, config)
         self._status = resources.enter_context(contextlib.closing(Status()))
         own = [self._status, *self._records.observers]
         watchers = ObserverList(spaces, own, observers, lambda: self.collector.is_recalling)
-        self._events = Events(learner, lambda: self.collector.env_steps, watchers.metrics)
+        self._events = self._events_kind(
+            learner, lambda: self.collector.env_steps, watchers.metrics
+        )
         self.evaluations = Evaluations(
             config, folder, stop, evaluation_episode_steps, self._training_steps
         )
@@ -179,8 +183,10 @@ class TrainingRun(Run):
         return self.collector.ask(self.policy) if is_due else {}
 
     def tell(self, answers: Iterable[tuple[int, Answer]]) -> None:
-        if not self.collector.tell(self.policy, answers):
-            return
+        if self.collector.tell(self.policy, answers):
+            self._count_a_round()
+
+    def _count_a_round(self) -> None:
         if self._is_warming_up:
             self._pace.warmup_done += self._pace.num_envs
         else:
@@ -367,12 +373,16 @@ class TrainingRun(Run):
             self._export()
         self.folder.mark_active(False)
 
-    def _go_back(self, error: Diverged) -> Diverged:
+    def _take_back_learning(self) -> Checkpoint:
         """To the last checkpoint in all but the experience, which is the costly part."""
         self.folder.require_in_place()
         last = read_checkpoint(self.folder.checkpoints.paths()[-1])
         self._load_learning(self.learner.without_experience(last.parts), last)
         self._pace.begin_iteration()
+        return last
+
+    def _go_back(self, error: Diverged) -> Diverged:
+        last = self._take_back_learning()
         self._keep_journal_as_data()
         self._records.rewind_metrics(last.parts)
         self._exports.repair(last.train_step)

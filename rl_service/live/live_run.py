@@ -1,0 +1,265 @@
+"""`LiveRun`: a run for a program that polls a plant."""
+
+import contextlib
+import dataclasses
+import gc
+import logging
+import math
+import threading
+import time as wall
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+
+from rl_service.collection import journal_records
+from rl_service.collection.requests import Answer, Request, Reset, Step
+from rl_service.collection.running_episode import RunningEpisode
+from rl_service.config.train import TrainConfig
+from rl_service.envs.answers import Outcome
+from rl_service.envs.spaces import CONTROLLER_ACTION, PROPOSED_ACTION, numbers_in
+from rl_service.errors import RunError, UsageError
+from rl_service.live import inputs, options
+from rl_service.live.background import DISK_ERRORS, Background, disk_trouble
+from rl_service.live.clock import Clock, seconds_of
+from rl_service.live.controller import LiveController
+from rl_service.live.deciding import FALLBACK, NOTE, Decider, Decision
+from rl_service.seeds import episode_seed
+from rl_service.signals import StopRequest
+from rl_service.training.train import Start
+
+if TYPE_CHECKING:
+    from rl_service.live.live_training import LiveTraining
+
+log = logging.getLogger(__name__)
+
+Exchange = tuple[Request, Answer]
+
+# A caller that has got this far ahead of the learner, as on a mock plant, is held back a little.
+_FAR_AHEAD, _HOLD_SECONDS = 64, 0.01
+_NO_ACTION = np.empty(0)
+
+
+class LiveRun:
+    """Opens the run in `config.run_dir`, or starts it. That takes seconds; `act` does not.
+
+    In `shadow` mode the controller acts, and the policy's proposals are recorded. In `fixed` the
+    policy acts, and nothing is learned. In `learning` it explores and learns until the budget is
+    spent, and then goes on as in `fixed`. `strength` scales the correction, from 0 to 1.
+
+    It is no safety system. docs/live.md says what it guarantees.
+    """
+
+    def __init__(
+        self, config: TrainConfig, mode: str = options.SHADOW, strength: float | None = None
+    ) -> None:
+        options.check_mode(mode, strength)
+        self._mode, self._lock, self._is_closed = mode, threading.Lock(), False
+        with contextlib.ExitStack() as resources:
+            self._run = run = self._open(config, strength, resources)
+            run.begin_recovery()
+            self._background = Background(run)
+            self._background.catch_up()
+            if self._background.is_broken or run.has_work:
+                raise RunError(f"{run.folder.path} cannot go on: {self._background.trouble}.")
+            run.get_ready(has_strength=strength is not None)
+            self._resources = resources.pop_all()
+        self._plant, self._spaces = run.plant, run.plant.spaces
+        self._clock = Clock(run.plant.period, run.last_note.get("time"))
+        self._commanded: np.ndarray | None = run.last_note.get("action")
+        self._episode = run.collector.episodes.get(0)  # of a run that was killed
+        self._next_episode, self._counted = run.next_episode, 0
+        self._said: set[str] = set()
+        self.end_episode()
+        gc.collect()  # or all that tracing left behind would be collected in the middle of a call
+        self._background.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._close(catches_up=failure is None)
+
+    def act(
+        self,
+        readings: Any,
+        controller_action: Any = None,
+        reward: float | None = None,
+        applied: Any = None,
+        info: Mapping[str, Any] | None = None,
+        time: Any = None,
+    ) -> Decision:
+        """Call it once a period, and send the decision's `action`.
+
+        `readings` and actions are sequences, or mappings by name; None is a value that has failed.
+        `reward` and `applied` are those of the step that has just ended, and `applied` defaults to
+        the last decision's action. On an episode's first call it says where the actuators stand.
+        `time` is seconds or a datetime, and defaults to the clock. A gap in it ends the episode.
+        """
+        info = info or {}
+        names = self._plant.reading_names
+        observation = inputs.vector(readings, self._spaces.observation, names, "readings")
+        if controller_action is None:
+            controller_action = info.get(CONTROLLER_ACTION)
+        given = self._action(controller_action, "controller_action")
+        reported, kept = self._action(applied, "applied"), self._kept_of(info)
+        with self._lock:
+            if self._is_closed:
+                raise UsageError("This LiveRun is closed. Open another to go on.")
+            now = wall.time() if time is None else time
+            gap = self._clock.advance(seconds := seconds_of(now), is_wall_time=time is None)
+            standing = self._commanded if reported is None else reported
+            if standing is not None and not np.isfinite(standing).all():
+                standing = None
+            cut = gap or ("the applied action is not known" if standing is None else "")
+            exchanges = self._ending(cut) if cut else []
+
+            action = self._controller.act(observation, info, now, given)
+            if self._run.config.controller or given is not None:
+                kept[CONTROLLER_ACTION] = action
+            if standing is None or (gap and reported is None):
+                # A controller outside this program has had the plant meanwhile.
+                has_taken_over = given is not None and np.isfinite(action).all()
+                standing = action if has_taken_over else self._commanded
+            kept[NOTE] = {"time": seconds}
+            exchanges.append(self._arrive(observation, kept, inputs.number(reward), standing))
+            decision = self._decide(exchanges, standing)
+        if len(self._run.journal) > _FAR_AHEAD and not self._background.trouble:
+            wall.sleep(_HOLD_SECONDS)
+        return decision
+
+    def end_episode(self) -> None:
+        """The next call begins another, and no step joins it to the last."""
+        with self._lock:
+            if exchanges := self._ending():
+                try:
+                    self._post(exchanges)
+                except DISK_ERRORS:
+                    self._post(exchanges, may_wait=True)
+
+    def catch_up(self) -> None:
+        """Returns once every step so far is in replay and learned from, or the disk has refused.
+
+        A plant never needs this. A loop that outruns the learner, as on a simulator, may call it.
+        """
+        if not self._is_closed:
+            self._background.catch_up()
+
+    def close(self) -> None:
+        """Learns what is left to learn, and saves. Unlike `act`, it raises if the disk fails."""
+        self._close(catches_up=True)
+
+    def _open(
+        self, config: TrainConfig, strength: float | None, resources: contextlib.ExitStack
+    ) -> "LiveTraining":
+        config, inherited = options.live_config(config)
+        start = Start(config, StopRequest(), resources)
+        options.check_run(start.config, self._mode, strength)
+        from rl_service.live.live_training import LiveTraining
+
+        def make(*arguments: Any) -> LiveTraining:
+            """Before anything is written, so it may still refuse."""
+            run = LiveTraining(*arguments, mode=self._mode, inherited=inherited)
+            self._controller = LiveController(start.spec, run.plant.spaces)
+            actor, is_correlated = run.learner.actor, run.learner.agent.has_correlated_noise()
+            self._decider = Decider(actor, is_correlated, run.plant, self._mode, strength)
+            return run
+
+        return cast(LiveTraining, start.open(None, live=make))
+
+    def _close(self, catches_up: bool) -> None:
+        self.end_episode()
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if was_closed:
+            return
+        with self._resources:
+            self._background.stop()
+            if catches_up:
+                self._background.catch_up()
+            if self._background.is_broken:
+                self._run.folder.mark_failed()
+                self._run.journal.sync()
+            else:
+                self._run.end()
+
+    def _action(self, given: Any, what: str) -> np.ndarray | None:
+        if given is None:
+            return None
+        return inputs.vector(given, self._spaces.action, self._plant.action_names, what)
+
+    def _kept_of(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """Its numbers, and each column that the policy reads."""
+        kept: dict[str, Any] = numbers_in(info)
+        kept.pop(CONTROLLER_ACTION, None)
+        for name, size in self._run.learner.actor.spaces.columns.items():
+            if name != CONTROLLER_ACTION:
+                kept[name] = inputs.numbers(info.get(name, kept.get(name)), size, f"info[{name!r}]")
+        return kept
+
+    def _ending(self, cause: str = "") -> list[Exchange]:
+        episode, self._episode = self._episode, None
+        self._controller.reset()
+        if episode and cause:
+            log.info("Episode %d ends, since %s.", episode.id, cause)
+        return [(Step(episode, _NO_ACTION), None)] if episode else []
+
+    def _arrive(
+        self, observation: np.ndarray, info: dict[str, Any], reward: float, applied: Any
+    ) -> Exchange:
+        """Begins an episode with those readings, or ends the step that is under way."""
+        if not (episode := self._episode):
+            number, self._next_episode = self._next_episode, self._next_episode + 1
+            reset = Reset(number, episode_seed(self._run.config.seed, "collection", number))
+            self._episode = RunningEpisode.begin(*reset[:2], first := Outcome(observation, info))
+            return reset, first
+        lacking = ["reward"] * math.isnan(reward)
+        for name in self._plant.results:
+            info[name] = inputs.number(info.get(name))
+            lacking += [f"info[{name!r}]"] * math.isnan(info[name])
+        needed = info if self._run.config.controller else {}
+        is_whole = not (lacking or self._plant.why_fall_back(observation, needed))
+        info[NOTE]["counts"] = counts = is_whole and episode.context.info[NOTE]["learns"]
+        self._counted += counts
+        for name in set(lacking) - self._said:
+            self._said.add(name)
+            log.warning("A step has no %s. Such steps are recorded, but not learned from.", name)
+        self._decider.follow(episode.context, applied)
+        episode.advance(applied, outcome := Outcome(observation, info, reward), may_replay=False)
+        return Step(episode, applied), outcome
+
+    def _decide(self, exchanges: list[Exchange], standing: np.ndarray | None) -> Decision:
+        """The policy's action is handed out only once it is in the journal."""
+        learned, trouble = self._background.learned, self._background.trouble
+        self._decider.take(learned)
+        has_budget = self._counted < learned.budget
+        decision = self._choose(standing, has_budget, trouble)
+        try:
+            self._post(exchanges)
+        except DISK_ERRORS as error:
+            decision = self._choose(standing, has_budget, disk_trouble(error))
+            self._post(exchanges, may_wait=True)
+        self._commanded, space = decision.action, self._spaces.action
+        action, proposed = (
+            None if flat is None else space.unflatten(flat)
+            for flat in (decision.action, decision.proposed)
+        )
+        reason = decision.reason
+        if decision.source == FALLBACK and self._controller.failure:
+            reason += f"; {self._controller.failure}"
+        return dataclasses.replace(decision, action=action, proposed=proposed, reason=reason)
+
+    def _choose(self, standing: np.ndarray | None, has_budget: bool, trouble: str) -> Decision:
+        """And notes it in the newest `info`, which the newest exchange holds too."""
+        assert self._episode
+        context = self._episode.context
+        decision, learns = self._decider.choose(context, standing, has_budget, trouble)
+        info = cast(dict[str, Any], context.info)
+        info[NOTE] |= {"action": decision.action, "source": decision.source, "learns": learns}
+        nothing = np.full(self._spaces.action.size, np.nan)
+        info[PROPOSED_ACTION] = nothing if decision.proposed is None else decision.proposed
+        return decision
+
+    def _post(self, exchanges: list[Exchange], may_wait: bool = False) -> None:
+        entries = [(journal_records.kind_of(*x), journal_records.body_of(*x)) for x in exchanges]
+        self._run.journal.post(entries, may_wait)
