@@ -61,6 +61,6 @@ class Clock:
             self._has_warned = True
             log.warning(
                 "The calls are %.3g s apart, and each is taken for a step of the plant's period, "
-                "%g s. Call once a period; or if the plant's clock is not the machine's, give time=.",
+                "%g s. Call once a period, or give the plant's own clock as time=.",
                 *(usual, self._period),
             )

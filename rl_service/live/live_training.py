@@ -31,7 +31,8 @@ class LiveTraining(TrainingRun):
 
     journal: SharedJournal
     _events: LiveEvents
-    _journal_kind, _events_kind = SharedJournal, LiveEvents
+    _journal_kind = SharedJournal
+    _events_kind = LiveEvents
 
     def __init__(self, *arguments: Any, mode: str, inherited: State | None) -> None:
         """`inherited` is the decision of the run that a new one takes its actor from."""

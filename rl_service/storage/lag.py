@@ -23,7 +23,9 @@ class Lag:
     steps: int  # simulator steps in the journal, beyond that
     is_training: bool
     was_cut_off: bool  # it went on from that checkpoint, and never saved again
-    is_live: bool = False  # then it has no end, and each checkpoint's weights have been on the plant
+    is_live: bool = (
+        False  # then it has no end, and each checkpoint's weights have been on the plant
+    )
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.was_cut_off or self.is_training)

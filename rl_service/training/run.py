@@ -45,7 +45,7 @@ class Run(abc.ABC):
 
     collector: Collector
     saver: Saver
-    _journal_kind = Journal
+    _journal_kind: type[Journal] = Journal
 
     def __init__(self, folder: RunFolder, stop: StopRequest, resources: contextlib.ExitStack):
         self.folder, self.stop, self.journal = folder, stop, self._journal_kind()

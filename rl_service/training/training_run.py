@@ -56,7 +56,7 @@ class _Then:
 class TrainingRun(Run):
     """`begin` or `resume` comes first, and then a driver's loop."""
 
-    _events_kind = Events
+    _events_kind: type[Events] = Events
 
     def __init__(
         self,

@@ -243,7 +243,12 @@ def test_a_coded_controller_comes_back_after_it_has_failed(run_dir):
 
 def test_a_schedule_goes_by_the_time_of_the_call(run_dir):
     window = {"days": "mon-fri", "from": "06:00", "to": "18:00", "action": [70]}
-    schedule = {"default": [10], "windows": [window], "start": "2024-01-15 00:00", "step_minutes": 5}
+    schedule = {
+        "default": [10],
+        "windows": [window],
+        "start": "2024-01-15 00:00",
+        "step_minutes": 5,
+    }
     plant = {key: value for key, value in PLANT.items() if key != "period"}
     plant["actions"] = {"valve": {"range": [0, 100]}}
     with live_run(run_dir, "shadow", controller=schedule, plant=plant) as live:
