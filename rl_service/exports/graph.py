@@ -16,6 +16,7 @@ import tensorflow as tf
 from tf_agents.policies import policy_saver
 from tf_agents.specs import BoundedTensorSpec
 
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import FlatSpace, Leaf
 from rl_service.exports import ports
 from rl_service.exports.ports import port_names
@@ -53,9 +54,11 @@ def saving() -> Iterator[None]:
 
 
 class ExportableActor:
-    def __init__(self, actor: Actor, names: Names, is_lite: bool = False) -> None:
+    def __init__(
+        self, actor: Actor, names: Names, plant: Plant | None = None, is_lite: bool = False
+    ) -> None:
         self._chain, self._actions, self._head = actor.chain, actor.spaces.action, actor.head
-        self.interface = ports.describe_interface(actor, names, is_lite)
+        self.interface = ports.describe_interface(actor, names, plant, is_lite)
         self._is_lite, self._inputs = is_lite, ports.input_spaces(actor.spaces)
         # TFLite can cast to and from float64, but has no arithmetic in it.
         self._ops = GraphOps(np.float32 if is_lite else np.float64)
@@ -108,6 +111,10 @@ class ExportableActor:
             info = {USED_FALLBACK: flag} if self._chain.guard else ()
             return _nest(actions, chosen), tf.nest.pack_sequence_as(state, after), info
 
+        def act_on_state(observation: Any, state: Any) -> tuple[Any, ...]:
+            action, after, info = step(observation, state)
+            return action, after, *tf.nest.flatten(info)
+
         input_specs = [
             _bounded(space, leaf, spec.name) if leaf.categorical else spec
             for (space, leaf), spec in zip(inputs, self._input_specs(), strict=True)
@@ -132,7 +139,7 @@ class ExportableActor:
             use_nest_path_signatures=all(map(_can_name_ports, (*spaces, actions))),
         )
         act = tf.function(
-            (lambda observation, state: step(observation, state)[:2])
+            act_on_state
             if self._chain.state_size
             else lambda observation: step(observation, ())[0],
             input_signature=[self._nest_inputs(self._input_specs(None)), *self._state_specs(None)],

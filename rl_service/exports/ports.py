@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import CONTROLLER_ACTION, FlatSpace, Leaf, Spaces
 from rl_service.errors import UsageError
 from rl_service.policies.actor import Actor
 from rl_service.policies.serving import USED_FALLBACK
-from rl_service.policies.stages.guard import FIXED
 from rl_service.policies.trained import Names
 
 FORMAT_VERSION = 1
@@ -73,17 +73,49 @@ def input_dtype(leaf: Leaf, is_lite: bool) -> np.dtype:
     return np.dtype(np.int32) if is_lite and leaf.dtype == np.uint16 else leaf.dtype
 
 
-def describe_interface(actor: Actor, names: Names, is_lite: bool = False) -> bytes:
+def plant_figures(actor: Actor, plant: Plant | None) -> dict[str, dict[str, list[Any]]]:
+    """Of the observation and of the action: what a plant file says of each column, or None."""
+    guard = actor.chain.spec.get("guard")
+    if guard is None:
+        return {"observation": {}, "action": {}}
+    readings, actions = actor.spaces.observation, actor.spaces.action
+
+    def listed(figures: Any, space: FlatSpace) -> list[Any]:
+        return [None if each == "" else each for each in figures or [None] * space.size]
+
+    def pairs(key: str, space: FlatSpace) -> list[Any]:
+        ends = [listed(side, space) for side in guard.get(key, (None, None))]
+        return [None if pair == (None, None) else list(pair) for pair in zip(*ends, strict=True)]
+
+    return {
+        "observation": {
+            "units": listed(plant and plant.reading_units, readings),
+            "valid": pairs("valid", readings),
+        },
+        "action": {
+            "units": listed(plant and plant.action_units, actions),
+            "range": pairs("range", actions),
+            "max_change": listed(guard.get("max_change"), actions),
+            "fallback": listed(guard.get("fallback"), actions),
+        },
+    }
+
+
+def describe_interface(
+    actor: Actor, names: Names, plant: Plant | None = None, is_lite: bool = False
+) -> bytes:
     """JSON with all that whoever deploys the policy needs to know, in the order of its ports."""
+    figures = plant_figures(actor, plant)
     inputs = [
         port | {"dtype": input_dtype(leaf, is_lite).name}
         for kind, space in input_spaces(actor.spaces).items()
-        for port, leaf in zip(_ports(kind, space, names), space.leaves, strict=True)
+        for port, leaf in zip(_ports(kind, space, names, figures), space.leaves, strict=True)
     ]
     for port in inputs:
         if port["name"] == CONTROLLER_ACTION:
             port |= _describe_controller_action(actor.spaces.action, names)
-    outputs = _ports("action", actor.spaces.action, names)
+            port["units"] = figures["action"].get("units")
+    outputs = _ports("action", actor.spaces.action, names, figures)
     for port, leaf in zip(outputs, actor.spaces.action.leaves, strict=True):
         port["invalid"] = invalid_action(actor.spaces.action, leaf) if leaf.categorical else "NaN"
     if size := actor.chain.state_size:
@@ -91,7 +123,6 @@ def describe_interface(actor: Actor, names: Names, is_lite: bool = False) -> byt
         note = f"All zeros at an episode's start; after that, the last call's {STATE_OUT}."
         inputs.append({"name": STATE_IN, **state, "note": note})
         outputs.append({"name": STATE_OUT, **state})
-    guards = {name: x for name, x in actor.chain.spec.get("guard", {}).items() if name not in FIXED}
     if actor.chain.guard:
         note = "0: the policy acted. 1: the fallback did. -1: nothing is commanded."
         outputs.append({"name": USED_FALLBACK, "shape": [], "dtype": "int32", "note": note})
@@ -99,7 +130,7 @@ def describe_interface(actor: Actor, names: Names, is_lite: bool = False) -> byt
         "format_version": FORMAT_VERSION,
         "note": "Every array also has a first axis for the batch. Units are the simulator's own.",
         "bad_readings": _GUARDED if actor.chain.guard else _UNGUARDED,
-        **({"guards": guards} if guards else {}),
+        **({"period_seconds": plant.period} if plant and plant.period else {}),
         "history": actor.chain.spec.get("history", {"length": 1})["length"],
         **({} if actor.strength is None else {"strength": actor.strength}),
         "inputs": inputs,
@@ -119,7 +150,9 @@ def _describe_controller_action(space: FlatSpace, names: Names) -> dict[str, Any
     }
 
 
-def _ports(kind: str, space: FlatSpace, names: Names) -> list[dict[str, Any]]:
+def _ports(
+    kind: str, space: FlatSpace, names: Names, figures: dict[str, Any]
+) -> list[dict[str, Any]]:
     labels = names.get(kind) or ()
     return [
         {
@@ -131,6 +164,7 @@ def _ports(kind: str, space: FlatSpace, names: Names) -> list[dict[str, Any]]:
             "low": _bounds(space.low[leaf.columns].tolist()),
             "high": _bounds(space.high[leaf.columns].tolist()),
             "labels": list(labels[leaf.columns]) if len(labels) == space.size else None,
+            **{key: each[leaf.columns] for key, each in figures.get(kind, {}).items()},
         }
         for leaf, name in zip(space.leaves, port_names(kind, space), strict=True)
     ]

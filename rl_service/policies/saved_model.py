@@ -55,7 +55,10 @@ class SavedModelPolicy:
     def __call__(self, observation: Any, info: Mapping[str, Any] = {}, **columns: Any) -> Any:
         action, state = self.step(self.with_columns(observation, {**info, **columns}), self._state)
         if not all(tf.nest.flatten(tf.nest.map_structure(_is_valid, self._action_spec, action))):
-            raise UsageError(f"{self.path} has no valid action for the observation {observation}.")
+            raise UsageError(
+                f"{self.path} has no valid action for the observation {observation}, so nothing "
+                "is commanded."
+            )
         self._state = state
         return tf.nest.map_structure(lambda x: int(x) if isinstance(x, np.integer) else x, action)
 
@@ -137,7 +140,8 @@ class SavedModelPolicy:
     def _samples(self) -> bool:
         blank = tf.nest.map_structure(_blank, self._time_step_spec.observation)
         first, second = (tf.nest.flatten(self.step(blank, None)[0]) for _ in range(2))
-        return not all(map(np.array_equal, first, second))
+        pairs = zip(first, second, strict=True)  # NaN, if blank readings are not valid ones
+        return not all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
     def _become_greedy(self) -> bool:
         """Takes the mode, as greedy_policy/ would have, if the distribution could be saved."""
@@ -215,11 +219,21 @@ def _batch_of_one(spec: Any, value: Any, may_fail: bool = False) -> Any:
     if isinstance(spec, list | tuple):
         parts = [_batch_of_one(x, part, may_fail) for x, part in zip(spec, value, strict=True)]
         return getattr(spec, "_make", type(spec))(parts)
-    return tf.constant(
-        reading(value, spec.dtype, spec.name or "it", may_fail and spec.dtype.kind == "f")
-        .astype(spec.dtype)
-        .reshape(1, *spec.shape)
-    )
+    bad = _bad_reading(spec) if may_fail else None
+    array = reading(value, spec.dtype, spec.name or "it", bad is not None)
+    if bad is not None:
+        array = np.where(np.isnan(array), bad, array)
+    return tf.constant(array.astype(spec.dtype).reshape(1, *spec.shape))
+
+
+def _bad_reading(spec: Any) -> Any:
+    """A value of its type that an export takes for a failed sensor, if there is one."""
+    if spec.dtype.kind == "f":
+        return np.nan
+    if not hasattr(spec, "maximum"):
+        return None
+    above = int(np.max(spec.maximum)) + 1
+    return above if above <= np.iinfo(spec.dtype).max else None
 
 
 def _filled(spec: Any, value: float) -> tf.Tensor:

@@ -38,7 +38,7 @@ def serve(
     if not chain.state_size:
         return action, used_fallback, None
     if state is not None:  # which the caller keeps, and may have damaged
-        used_fallback = (used_fallback + 1) * ops.within(state) - 1
+        used_fallback = ops.choose(ops.within(state), used_fallback + 1) - 1
     after = turn.applied(ops.cast(action, chain.spaces.action.dtype))[1]
     return action, used_fallback, ops.choose(ops.minimum(used_fallback + 1, 1.0), after, state)
 

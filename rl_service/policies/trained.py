@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from rl_service.config.private import Secrets
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import FlatSpace, Leaf, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
@@ -55,6 +56,7 @@ class TrainedPolicy:
     names: Names = field(default_factory=dict)
     steps_behind: int = 0  # simulator steps that the run took after its newest checkpoint
     fell_back: bool = False  # its run did, and no strength was asked for
+    plant: Plant | None = field(default=None, compare=False, repr=False)  # for units and the period
     controller: LocalController | None = field(default=None, compare=False, repr=False)
     _last: _LastCall = field(default_factory=_LastCall, init=False, compare=False, repr=False)
 
@@ -214,11 +216,13 @@ def _policy_of(run: RunFolder, checkpoint: Checkpoint) -> TrainedPolicy:
     parts, config = checkpoint.parts, checkpoint.parts["config"]
     spaces = StoredSteps.of_checkpoint(run, checkpoint).spaces
     actor = Actor.from_state(spaces, parts | parts["actor"])
-    env, names = EnvSpec.of(config), shareable_names(parts.get("names", {}), config)
+    env, own_names = EnvSpec.of(config), parts.get("names", {})
+    plant = Plant.bind(env.plant, spaces, own_names.get("observation"), own_names.get("action"))
+    names = shareable_names(own_names, config)
     policy = TrainedPolicy(run.path, checkpoint.train_step, actor, env, config["seed"], names)
     # A schedule is data. Code that a run names is never imported here.
     schedule = LocalController(env.controller, spaces) if isinstance(env.controller, dict) else None
-    return replace(policy, fell_back=falls_back(parts), controller=schedule)
+    return replace(policy, fell_back=falls_back(parts), plant=plant, controller=schedule)
 
 
 def _retained_steps(run: RunFolder) -> dict[Path, int]:

@@ -11,7 +11,7 @@ from rl_service.envs.plant.binding import Plant
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.networks.heads import ActionHead
-from rl_service.networks.ops import NUMPY, Array, Ops
+from rl_service.networks.ops import LARGEST, NUMPY, Array, Ops
 from rl_service.policies.stages.base import MeasuredStage, Stage, StageSettings, Values
 from rl_service.policies.stages.correction import Correction
 from rl_service.policies.stages.familiarity import Familiarity
@@ -31,6 +31,9 @@ STAGES: list[type[Stage]] = [
     *(Features, Guard, Limits, Scale, Correction, Trends, History),
     *(Familiarity, Tracking, Standardise),  # the measured ones
 ]
+
+# Up to this no sum or square in a network overflows. Each runtime would differ in what came of it.
+_LARGEST_INPUT = np.float32(1e15)
 
 
 def spec_for(options: Any, plant: Plant | None = None) -> State:
@@ -80,6 +83,8 @@ class Chain:
         self.guard = next((stage for stage in self.stages if isinstance(stage, Guard)), None)
         self.limits = next((stage for stage in self.stages if isinstance(stage, Limits)), None)
         self.screen = Screen(self.spaces, self.guard.valid if self.guard else None)
+        is_raw = self.guard and Standardise.kind not in spec
+        self.largest_input = _LARGEST_INPUT if is_raw else LARGEST
 
     def turn(self, values: Values, state: Array = None) -> "Turn":
         """In NumPy. Without a guard, nothing lets a bad reading come this far."""
@@ -179,13 +184,14 @@ class CheckedTurn(Turn):
         self._chain, self._given, self._before = chain, values, state
         passes = chain.screen.passes(ops, values)
         super().__init__(chain, ops, chain.screen.blanked(ops, passes, values), state)
-        self.is_usable = passes * ops.within(self.inputs)  # which a huge reading can overflow
+        self.is_usable = passes * ops.within(self.inputs, -chain.largest_input, chain.largest_input)
         self.inputs = ops.choose(self.is_usable, self.inputs)
 
     def command(self, code: Array, outputs: Array) -> Command:
         ops, guard = self._ops, self._chain.guard
         acts = self.is_usable * ops.within(ops.join([outputs, ops.cast(code)]))
-        action = self.action(ops.choose(acts, code))
+        action = ops.cast(self.action(ops.choose(acts, code)), ops.wide)
+        acts = acts * ops.within(action)
         if guard is None:
             return Command(action, acts - 1)
         state = next(state for stage, _, state in self._layers if stage is guard)

@@ -71,7 +71,8 @@ class Correction(Stage):
         if self.spaces.action.size > len(self._free):
             z = ops.take(z, self._free)
         z = ops.clip(z, -math.sinh(_WARP), math.sinh(_WARP))  # a starter buffer's may lie further
-        return ops.log(z + ops.sqrt(z * z + 1)) / _WARP
+        root = ops.sqrt(z * z + 1)  # asinh, in a form that loses no digits below zero
+        return ops.log((root + z + 1) / (root - z + 1)) / _WARP
 
     def _controller(self, ops: Ops, values: Values) -> Array:
         return ops.clip(ops.cast(values[CONTROLLER_ACTION], ops.wide), *self._figures[ops.wide][2])

@@ -1,13 +1,14 @@
 """What the plant file guarantees of every action, and what acts when the policy cannot."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rl_service.envs.plant.binding import Plant
+from rl_service.envs.plant.file import Entry
 from rl_service.envs.spaces import CONTROLLER_ACTION, LARGEST, FlatSpace, Spaces, rounded_inwards
+from rl_service.errors import UsageError
 from rl_service.networks.ops import Array, Ops
 from rl_service.policies.stages.base import Stage, StageSettings, Values
 from rl_service.storage.state import State
@@ -45,17 +46,9 @@ class Guard(Stage):
         self.state_size = 1 + space.size
         self.valid = _filled(valid[0], -widest), _filled(valid[1], widest)
         self._inner = spaces.with_action_bounds(*_bounds(span, space))
-        low, high = _bounds(range, space)
+        self.range = low, high = _bounds(range, space)
         self._range = {wide: rounded_inwards(low, high, wide) for wide in (np.float32, np.float64)}
-
-        # Short of what is allowed by all that rounding can add, in the state and in the action.
-        size = np.maximum(np.abs(low), np.abs(high))
-        rounding = 2 * np.spacing(size.astype(np.float32))
-        for leaf in (leaf for leaf in space.leaves if leaf.dtype == np.float16):
-            rounding[leaf.columns] = np.spacing(size[leaf.columns].astype(np.float16))
-        allowed = _filled(max_change, np.full(space.size, _UNLIMITED))
-        step = np.maximum(allowed - rounding, 0).astype(np.float32)
-        self._step = step[None] if max_change else None
+        self._step = _safe_steps(max_change, low, high, space)[None] if max_change else None
 
         constants = _filled(fallback, np.full(space.size, np.nan))[None]
         self._is_held, self._constants = np.isnan(constants), np.nan_to_num(constants)
@@ -97,7 +90,7 @@ class Guard(Stage):
         """The controller's action, else the constant, else the last; and whether there is one."""
         is_held, constants = self._is_held.astype(ops.wide), self._constants.astype(ops.wide)
         action = ops.cast(state[:, 1:], ops.wide) * is_held + constants
-        exists = state[:, :1] if self._is_held.any() else ops.zeros(state, 1) + 1
+        exists = ops.within(state[:, :1], 1, 1) if self._is_held.any() else ops.zeros(state, 1) + 1
         if CONTROLLER_ACTION in values:
             controller = ops.cast(values[CONTROLLER_ACTION], ops.wide)
             is_finite = ops.within(controller)
@@ -109,23 +102,41 @@ class Guard(Stage):
 
 
 def figures_of(plant: Plant) -> State:
-    """The arguments that may change."""
+    """The arguments that may change. They are as typed, since 0.3 in float32 is above 0.3."""
 
-    def plain(figures: np.ndarray) -> list[float | None] | None:
-        given = [each if math.isfinite(each) else None for each in figures.tolist()]
-        return given if np.isfinite(figures).any() else None
+    def typed(entries: Mapping[int, Entry], size: int, key: str, end: int | None = None) -> Figures:
+        given = [entries.get(column, {}).get(key) for column in range(size)]
+        figures = given if end is None else [pair and pair[end] for pair in given]
+        return None if figures.count(None) == size else figures
 
+    readings = plant.reading_entries, plant.spaces.observation.size
+    actions = plant.action_entries, plant.spaces.action.size
     return {
-        "valid": [plain(plant.valid_low), plain(plant.valid_high)],
-        "range": [plain(plant.action_low), plain(plant.action_high)],
-        "max_change": plain(plant.max_change),
-        "fallback": plain(plant.fallback),
+        "valid": [typed(*readings, "valid", end) for end in (0, 1)],
+        "range": [typed(*actions, "range", end) for end in (0, 1)],
+        "max_change": typed(*actions, "max_change"),
+        "fallback": typed(*actions, "fallback"),
     }
+
+
+def _safe_steps(allowed: Figures, low: np.ndarray, high: np.ndarray, space: FlatSpace) -> Any:
+    """Short of what is allowed by all that rounding can add, in the state and in the action."""
+    most, size = _filled(allowed, _UNLIMITED), np.maximum(np.abs(low), np.abs(high))
+    rounding = 2 * np.spacing(size.astype(np.float32))
+    for leaf in (leaf for leaf in space.leaves if leaf.dtype == np.float16):
+        rounding[leaf.columns] += np.spacing(size[leaf.columns].astype(np.float16))
+    for column in np.flatnonzero(most < 2 * rounding):
+        raise UsageError(
+            f"A max_change of {most[column]:g} is lost in the rounding of an action as large as "
+            f"{size[column]:g}. Raise it above {2 * rounding[column]:.2g}, or narrow the range."
+        )
+    return (most - rounding).astype(np.float32)
 
 
 def _bounds(figures: Sequence[Figures], space: FlatSpace) -> tuple[np.ndarray, np.ndarray]:
     """Values that each array's own type holds, so that no cast takes an action past them."""
-    low, high = _filled(figures[0], space.low), _filled(figures[1], space.high)
+    low = np.maximum(_filled(figures[0], space.low), space.low)
+    high = np.minimum(_filled(figures[1], space.high), space.high)
     for leaf in (leaf for leaf in space.leaves if not leaf.categorical):
         both = rounded_inwards(low[leaf.columns], high[leaf.columns], leaf.dtype)
         low[leaf.columns], high[leaf.columns] = both
@@ -134,4 +145,4 @@ def _bounds(figures: Sequence[Figures], space: FlatSpace) -> tuple[np.ndarray, n
 
 def _filled(figures: Figures, defaults: Any) -> np.ndarray:
     given = np.array(np.nan if figures is None else figures, np.float64)
-    return np.where(np.isnan(given), defaults, given)
+    return np.where(np.isnan(given), np.asarray(defaults, np.float64), given)

@@ -14,12 +14,12 @@ class Screen:
         space, (low, high) = spaces.observation, valid or (-LARGEST, LARGEST)
         low = np.maximum(low, np.where(space.is_choice, space.low, -LARGEST))
         high = np.minimum(high, np.where(space.is_choice, space.high, LARGEST))
-        self._low, self._high = np.array([[low], [high]], np.float32)
+        self.bounds = tuple(np.array([[low], [high]], np.float32))
         self._columns = list(spaces.columns)
 
     def passes(self, ops: Ops, values: Values) -> Array:
         """As a column of flags."""
-        flag = ops.within(values["observation"], self._low, self._high)
+        flag = ops.within(values["observation"], *self.bounds)
         for name in self._columns:
             flag = flag * ops.within(values[name])
         return flag
