@@ -25,7 +25,7 @@ class Options:
     format: str | None = option(
         None, "If unset, as the output's suffix says; with no suffix, saved_model.", choices=FORMATS
     )
-    output: str = option(REQUIRED, "The file to make, or for a SavedModel the folder.")
+    output: str = option(REQUIRED, "The file to make, or for a SavedModel or C the folder.")
 
 
 def run(options: Options) -> None:

@@ -1,4 +1,4 @@
-"""A trained policy as a SavedModel, ONNX or TFLite model that runs without this package."""
+"""A trained policy as a SavedModel, ONNX, TFLite or C, to run without this package."""
 
 import importlib.util
 import io
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import RunError, UsageError
 from rl_service.exports import ports
+from rl_service.exports.c.folder import write_folder
 from rl_service.noise import lines_dropped
 from rl_service.policies.trained import TrainedPolicy
 from rl_service.storage import files
@@ -16,7 +17,8 @@ from rl_service.storage import files
 if TYPE_CHECKING:
     from rl_service.exports.graph import ExportableActor
 
-FORMATS = ("saved_model", "onnx", "tflite")
+FORMATS = ("saved_model", "onnx", "tflite", "c")
+_FOLDERS = ("saved_model", "c")
 _ONNX_OPSET = 15
 _NOT_IN_LITE = ("uint64",)
 
@@ -24,6 +26,8 @@ _NOT_IN_LITE = ("uint64",)
 def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None) -> None:
     """`output` must be new, and appears whole or not at all."""
     by_suffix = {".onnx": "onnx", ".tflite": "tflite"}.get(output.suffix.lower())
+    if output.suffix.lower() in (".c", ".h") and not output.is_dir():
+        raise UsageError("A C export is a folder of three files. Give --format=c --output=FOLDER.")
     if output.suffix and not (format or by_suffix or output.is_dir()):
         raise UsageError(
             f"No format has the suffix {output.suffix}. End --output in .onnx or .tflite; for a "
@@ -33,7 +37,7 @@ def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None
     if by_suffix not in (None, format):
         raise UsageError(f"{output} is not a name for the format {format}. Change one of the two.")
     is_empty_folder = output.is_dir() and not any(output.iterdir())
-    if output.exists() and not (format == "saved_model" and is_empty_folder):
+    if output.exists() and not (format in _FOLDERS and is_empty_folder):
         raise UsageError(f"{output} already exists. Remove it, or choose another --output.")
     if not next(folder for folder in output.absolute().parents if folder.exists()).is_dir():
         raise UsageError(f"{output} lies inside a file. Choose another --output.")
@@ -43,19 +47,27 @@ def export_policy(policy: TrainedPolicy, output: Path, format: str | None = None
     if format == "tflite":
         _require_lite_types(policy.actor.spaces)
 
-    from rl_service.exports.graph import ExportableActor, saving
-
-    model = ExportableActor(policy.actor, policy.names, is_lite=format == "tflite")
-    model.assign(policy.actor, policy.train_step)
     try:
-        with files.staged(output.absolute()) as temporary, saving():
-            if format == "saved_model":
-                model.saver().save(str(temporary))
-                model.describe_in(temporary)
+        with files.staged(output.absolute()) as temporary:
+            if format == "c":
+                write_folder(policy, temporary)
             else:
-                temporary.write_bytes(_to_onnx(model) if format == "onnx" else _to_tflite(model))
+                _write_graph(policy, temporary, format)
     except OSError as error:
         raise RunError(f"Could not write {output}: {error.strerror or error}.") from error
+
+
+def _write_graph(policy: TrainedPolicy, path: Path, format: str) -> None:
+    from rl_service.exports.graph import ExportableActor, saving
+
+    model = ExportableActor(policy.actor, policy.names, policy.plant, is_lite=format == "tflite")
+    model.assign(policy.actor, policy.train_step)
+    with saving():
+        if format == "saved_model":
+            model.saver().save(str(path))
+            model.describe_in(path)
+        else:
+            path.write_bytes(_to_onnx(model) if format == "onnx" else _to_tflite(model))
 
 
 def _require_lite_types(spaces: Spaces) -> None:

@@ -96,12 +96,12 @@ class NumpyNetwork:
         views = split(self.weights, spec.weight_shapes)
         measured = split(self.statistics, spec.statistic_shapes)
         self.arrays = views + measured
-        self._layers = list(
+        self.layers = list(
             spec.by_layer([*map(np.atleast_2d, views)], [*map(np.atleast_2d, measured)])
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.spec.apply(NUMPY, x, self._layers)
+        return self.spec.apply(NUMPY, x, self.layers)
 
     def assign(self, weights: np.ndarray, statistics: np.ndarray) -> None:
         self.weights[:], self.statistics[:] = weights, statistics

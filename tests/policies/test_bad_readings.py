@@ -9,6 +9,7 @@ from rl_service import load_policy
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.exports.export import export_policy
+from rl_service.policies.stages.chain import Chain
 from support.chains import chain_of, untrained
 from support.exports import served
 
@@ -90,6 +91,24 @@ def test_a_saved_model_does_not_clip_an_invalid_choice_into_a_valid_one(tmp_path
 def test_a_loaded_policy_refuses_it_by_name(change):
     with pytest.raises(UsageError, match=f": {next(iter(change))} is no"):
         policy_for(READINGS, COMMANDS)(GOOD | change)
+
+
+def test_a_rate_that_rounding_would_swallow_is_refused():
+    both = Spaces(READINGS, spaces.Box(0, 1e6, dtype=np.float64))
+    with pytest.raises(UsageError, match=r"max_change of 0\.01 is lost in the rounding"):
+        Chain(both, {"features": {}, "guard": {"max_change": [0.01]}, "scale": {}})
+
+
+def test_a_saved_models_act_says_when_it_fell_back(tmp_path):
+    import tensorflow as tf
+
+    guard = {"valid": [[1], [2]], "fallback": [0.25]}
+    both = Spaces(spaces.Box(1, 2), spaces.Box(0, 1))
+    export_policy(untrained(Chain(both, {"features": {}, "guard": guard, "scale": {}})), tmp_path)
+    state = np.float32([[0, 0, 0], [0, 0, 0], [np.nan] * 3])
+    model = tf.saved_model.load(str(tmp_path))
+    action, _, flags = model.act(np.float32([[1], [3], [3]]), state)
+    assert flags.numpy().tolist() == [0, 1, -1] and action[1] == 0.25 and np.isnan(action[2])
 
 
 def test_one_choice_is_an_int_that_an_environment_can_look_up():

@@ -7,9 +7,11 @@ import pytest
 
 from rl_service import ExperimentEvaluator, load_policy
 from rl_service.errors import RunError, UsageError
+from rl_service.exports.export import export_policy
 from rl_service.policies.stages import chain
 from rl_service.policies.stages.base import Stage
 from rl_service.policies.stages.history import History
+from support.c_exports import CompiledPolicy, run_program
 from support.exports import assert_exports_act_as_the_policy
 from support.training_envs import Snapshotting
 from support.training_journals import STEP
@@ -102,6 +104,19 @@ def test_it_survives_a_kill_bit_for_bit_and_reaches_every_export(tmp_path, run_d
         assert policy([0.5, 0], load=0.3) == pytest.approx(
             load_policy(run_dir)([0.5, 0], info={"load": 0.3}), abs=1e-5
         )
+
+
+def test_in_c_its_column_follows_the_readings(tmp_path, run_dir):
+    train(run_dir, **OPTIONS | {"train_steps": 1, "eval_interval": 0})
+    export_policy(policy := load_policy(run_dir), folder := tmp_path / "c", "c")
+    assert "POLICY_READING_LOAD," in (folder / "policy.h").read_text()
+    assert run_program(folder).returncode == 0
+    compiled = CompiledPolicy(folder, policy)
+    compiled.reset()
+    for load in (0.3, -0.2, 0.1):
+        assert compiled([0.5, 0, np.nan])[0] == -1
+        status, action = compiled([0.5, 0, load])
+        assert status == 0 and action == pytest.approx(policy([0.5, 0], load=load), abs=1e-6)
 
 
 def test_a_starter_buffer_may_have_more_columns_than_a_run_needs_but_not_fewer(tmp_path):

@@ -166,9 +166,10 @@ def test_a_loaded_policy_and_every_export_act_as_in_evaluate(env, controller, tm
         for step, given in zip(steps.seen, advice, strict=True):
             inputs = {"observation": step.observation[None], "controller_action": given[None]}
             outputs = call(**inputs, state=state)
-            for each in interface["outputs"][:-1]:
+            for each in interface["outputs"][:-2]:
                 found, wanted = outputs[each["name"]][0], pick(step.action, each["path"])
                 np.testing.assert_allclose(found, wanted, atol=1e-3)
+            assert not np.any(outputs["used_fallback"])
             state = np.asarray(outputs["next_state"])
 
 

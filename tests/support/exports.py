@@ -57,7 +57,7 @@ def assert_exports_act_as_the_policy(run_dir, env, names=("model", "model.onnx",
                 assert (list(found.shape[1:]), found.dtype) == (port["shape"], port["dtype"])
                 if "path" in port:
                     np.testing.assert_allclose(found[0], pick(action, port["path"]), 1e-4, 1e-4)
-                else:
+                elif port["name"] == "next_state":
                     state = {"state": found}
             observation, *_, info = env.step(action)
     return interface
