@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from rl_service.collection.env_warnings import ENDLESS_STEPS
+from rl_service.config.private import Secrets
+from rl_service.diagnostics.conduct import Conduct
 from rl_service.diagnostics.controller_trial import ControllerTrial, try_controller
 from rl_service.diagnostics.driver import Driver, OutOfBudget, Seen
+from rl_service.diagnostics.plant_draft import draft_plant
+from rl_service.diagnostics.plant_trial import PlantTrial, try_plant
 from rl_service.diagnostics.sharing import Sharing, try_sharing
 from rl_service.diagnostics.trials import Trials, run_trials
 from rl_service.envs.answers import EnvTraits
@@ -44,6 +48,8 @@ class Report:
     snapshot_bytes: int | None
     snapshot_seconds: float | None
     controller: ControllerTrial | None = None
+    plant: PlantTrial | None = None  # with a plant file
+    plant_draft: str | None = None  # without one: the text of a first
     warnings: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)  # that `train` should be given
 
@@ -58,13 +64,14 @@ def check_env(spec: EnvSpec, placement: Placement, steps: int, seconds: float) -
     with contextlib.closing(Driver(spec, placement, steps, seconds)) as driver:
         trials, seen = run_trials(driver, seeds), driver.seen
         sharing = try_sharing(driver, seeds, bool(trials.replays))
-        controller = try_controller(driver, seeds) if spec.controller else None
+        controlled = Conduct(driver.envs.plant)
+        controller = try_controller(driver, seeds, controlled) if spec.controller else None
         with contextlib.suppress(OutOfBudget):
             while len(seen.ends) < _ENOUGH_EPISODES or len(seen.rewards) < _ENOUGH_STEPS:
                 if driver.begin(next(seeds)):
                     for _ in driver.play(driver.random_actions()):
                         pass
-    spaces, traits = driver.envs.spaces, driver.envs.traits
+    spaces, traits, plant = driver.envs.spaces, driver.envs.traits, driver.envs.plant
     report = Report(
         runs_on=traits.runs_on,
         observation_space=_one_line(spaces.observation),
@@ -84,6 +91,10 @@ def check_env(spec: EnvSpec, placement: Placement, steps: int, seconds: float) -
         snapshot_seconds=trials.snapshot_seconds,
         controller=controller,
     )
+    if plant.has_file:
+        report.plant, report.warnings = try_plant(plant, driver.chance, controlled)
+    else:
+        report.plant_draft = draft_plant(plant, driver.chance, Secrets(spec.kwargs))
     if controller:
         _judge_controller(report, controller)
     _judge_restoring(report, trials, traits)
@@ -223,7 +234,8 @@ def _judge_rewards(report: Report, seen: Seen) -> None:
 
 def _judge_observations(report: Report, seen: Seen, space: FlatSpace, traits: EnvTraits) -> None:
     names = _column_names(space, traits.observation_names)
-    size = np.maximum(np.abs(seen.lowest), np.abs(seen.highest)) * ~space.is_choice
+    is_sized = (seen.lowest <= seen.highest) & ~space.is_choice
+    size = np.where(is_sized, np.maximum(np.abs(seen.lowest), np.abs(seen.highest)), 0)
     if size.max() > _LARGE_OBSERVATION and not report.controller:
         report.warn(
             f"Observations are far from unit size ({names[size.argmax()]} reaches "

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
+from rl_service.diagnostics.conduct import Conduct
 from rl_service.diagnostics.driver import Driver, OutOfBudget
 from rl_service.envs.answers import Outcome
 from rl_service.envs.spaces import CONTROLLER_ACTION
@@ -31,8 +32,8 @@ class ControllerTrial:
     takes_state_back: bool | None = None
 
 
-def try_controller(driver: Driver, seeds: Iterator[int]) -> ControllerTrial:
-    """Takes about half of the budget that is left, at most."""
+def try_controller(driver: Driver, seeds: Iterator[int], conduct: Conduct) -> ControllerTrial:
+    """Takes about half of the budget that is left, at most. `conduct` hears of its episodes."""
     trial = ControllerTrial(str(driver.spec.controller_name))
     length = min(driver.steps_left() // (4 * (_EPISODES + 1)), _LONGEST)
     with contextlib.suppress(OutOfBudget):
@@ -40,7 +41,7 @@ def try_controller(driver: Driver, seeds: Iterator[int]) -> ControllerTrial:
             raise OutOfBudget
         driver.make_anew()  # so that all it has asked for is of its own episodes
         chosen = list(itertools.islice(seeds, _EPISODES))
-        own = [_play(driver, seed, _its_actions(driver), length) for seed in chosen]
+        own = [_play(driver, seed, _its_actions(driver), length, conduct) for seed in chosen]
         trial.steps, trial.mean_return = sum(len(each[1:]) for each in own), _mean_return(own)
         if (column := driver.envs.controller) and column.asked:
             asked, space = np.array(column.asked), driver.envs.spaces.action
@@ -75,7 +76,8 @@ def _its_actions(driver: Driver) -> Iterator[np.ndarray]:
     while True:
         spaces, info = driver.envs.spaces, driver.envs.episodes[0].context.info
         if not isinstance(action := info.get(CONTROLLER_ACTION), np.ndarray) or (
-            action.shape != (spaces.action.size,) or not np.isfinite(action).all()
+            action.shape != (spaces.action.size,)
+            or not (driver.envs.plant.has_file or np.isfinite(action).all())
         ):
             raise RunError(
                 f"With --controller=external, each info needs {CONTROLLER_ACTION!r}: "
@@ -84,12 +86,18 @@ def _its_actions(driver: Driver) -> Iterator[np.ndarray]:
         yield action
 
 
-def _play(driver: Driver, seed: int, actions: Iterator[np.ndarray], length: int) -> list[Outcome]:
+def _play(
+    driver: Driver,
+    seed: int,
+    actions: Iterator[np.ndarray],
+    length: int,
+    conduct: Conduct | None = None,
+) -> list[Outcome]:
     """The reset, and then each step."""
     if not (episode := driver.begin(seed)):
         return []
     reset = Outcome(episode.context.observation, dict(episode.context.info))
-    return [reset, *driver.play(itertools.islice(actions, length), is_repeat=True)]
+    return [reset, *driver.play(itertools.islice(actions, length), is_repeat=True, conduct=conduct)]
 
 
 def _mean_return(episodes: list[list[Outcome]]) -> float:
@@ -101,6 +109,7 @@ def _agrees(ours: list[Outcome], theirs: list[Outcome]) -> bool | None:
     for one, other in zip(ours, theirs, strict=False):
         if one.fingerprint() != other.fingerprint():
             return None
-        if not np.array_equal(*(each.info.get(CONTROLLER_ACTION, 0) for each in (one, other))):
+        first, second = (each.info.get(CONTROLLER_ACTION, 0) for each in (one, other))
+        if not np.array_equal(first, second, equal_nan=True):
             return False
     return True

@@ -94,15 +94,16 @@ class _Trial:
 
         if is_begun or driver.begin(self._seed):
             for row, outcome in zip(rows, driver.play(actions(), is_repeat=True), strict=False):
-                row[:] = *outcome.observation, outcome.reward, 1
+                is_valid = driver.envs.plant.is_valid(outcome.observation)
+                row[:] = *np.where(is_valid, outcome.observation, 0), outcome.reward, 1
         return rows
 
     def _move(self, second: Worker) -> None:
         try:
             second.submit("reset", self._other_seed)
-            second.result()
+            reset = second.result()
         except RlServiceError as error:
             raise _NoSecond(error) from None
         with self._driver.counted_step(), contextlib.suppress(RlServiceError):
-            second.submit("step", self._actions[-1])
+            second.submit("step", self._driver.first_action(reset, self._actions[-1]))
             second.result()

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_service.envs.plant.quantities import TIME_UNITS, span
 from rl_service.episodes.steps import ends_episode
 from rl_service.errors import UsageError
 from rl_service.transfer.spool import Spool
 from rl_service.transfer.timeline import Timeline, arrange, is_newest_first
-from rl_service.transfer.times import DAY
 
 log = logging.getLogger(__name__)
 
-_UNITS = {"d": DAY, "h": 3600.0, "min": 60.0, "s": 1.0, "ms": 0.001}
 _OTHER_PERIOD = 0.1  # A usual spacing that is off by this share is no jitter.
 _LEAST_REGULARITY, _TELLING_REGULARITY = 0.5, 0.8
 _BREAKS_SHOWN = 5
@@ -93,11 +92,11 @@ class TimedLog:
         spacing, start = timeline.spacing, f"{self.path}: by {self.header},"
         if period and spacing > 0:
             # Bare numbers may count any unit, or the periods themselves.
-            units = np.array([1] if self.in_seconds else [*_UNITS.values(), period])
+            units = np.array([1] if self.in_seconds else [*TIME_UNITS.values(), period])
             if np.abs(spacing * units / period - 1).min() > _OTHER_PERIOD:
                 raise UsageError(
                     f"{start} its rows are {self._span(spacing)} apart, but the plant's period is "
-                    f"{_span(period)}. Export the log at that period, or change `period`."
+                    f"{span(period)}. Export the log at that period, or change `period`."
                 )
         if timeline.regularity < _LEAST_REGULARITY:
             raise UsageError(
@@ -125,10 +124,4 @@ class TimedLog:
         )
 
     def _span(self, length: float) -> str:
-        return _span(length) if self.in_seconds else f"{length:.4g}"
-
-
-def _span(seconds: float) -> str:
-    unit = next((unit for unit, size in _UNITS.items() if abs(seconds) >= 0.99 * size), None)
-    unit = unit or ("ms" if seconds else "s")
-    return f"{float(f'{seconds / _UNITS[unit]:.3g}'):g} {unit}"
+        return span(length) if self.in_seconds else f"{length:.4g}"

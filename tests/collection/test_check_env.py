@@ -13,6 +13,11 @@ from rl_service.cli.main import run_command
 from support.simulators import Simulator, Site, StatefulSimulator
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
 @pytest.fixture
 def check(capfd):
     def run(env, *more, **kwargs):

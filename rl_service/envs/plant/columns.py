@@ -22,7 +22,7 @@ class Columns:
         place: Place,
     ) -> None:
         self.space, self._place = space, place
-        paths = _paths(space, kind)
+        paths = paths_of(space, kind)
         self._is_named = own_names is not None and len(own_names) == space.size
         self._has_keys = any(isinstance(key, str) for leaf in space.leaves for key in leaf.path)
         self.names = list(own_names or ()) if self._is_named else list(paths)
@@ -87,7 +87,8 @@ class Columns:
         return column
 
 
-def _paths(space: FlatSpace, kind: str) -> list[str]:
+def paths_of(space: FlatSpace, kind: str) -> list[str]:
+    """What each column is called where the simulator gives no names."""
     paths = []
     for leaf in space.leaves:
         width = leaf.columns.stop - leaf.columns.start

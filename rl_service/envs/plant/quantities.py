@@ -25,6 +25,7 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), Decimal(3600)),
     **dict.fromkeys(("d", "day", "days"), Decimal(86400)),
 }
+TIME_UNITS = {unit: float(_SECONDS[unit]) for unit in ("d", "h", "min", "s", "ms")}
 
 
 def text(value: Any) -> str:
@@ -107,6 +108,13 @@ def seconds(value: Any) -> float:
     if not 0 < total <= LARGEST:
         raise ValueError("a time above zero, written like 5 min, 0.5 s, 1 h or 00:05:00")
     return total
+
+
+def span(length: float, digits: int = 3) -> str:
+    """Seconds as a period is typed, in the largest unit of which they make one."""
+    counts = {unit: float(f"{length / size:.{digits}g}") for unit, size in TIME_UNITS.items()}
+    unit = next((unit for unit, count in counts.items() if abs(count) >= 1), "s")
+    return f"{counts[unit]:.{digits}g} {unit}"
 
 
 def _typed(value: Any) -> str:
