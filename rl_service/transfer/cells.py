@@ -165,7 +165,7 @@ def _flat(value: Any, space: Any) -> np.ndarray:
 
 def tidy(cell: str) -> str:
     # Spreadsheets force a cell to text with a leading apostrophe, or as ="...".
-    text = cell.strip().translate(_AS_ASCII).removeprefix("'")
+    text = (cell if cell.isascii() else cell.translate(_AS_ASCII)).strip().removeprefix("'")
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 
 

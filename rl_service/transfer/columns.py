@@ -72,8 +72,12 @@ class Columns:
         sizes = {str(k): max(len(v), 1) if isinstance(v, list) else 1 for k, v in extra.items()}
         known = _known_columns(plant)
         for name in known:
-            if normalize(name) in mapping:
-                sizes[name], extra[name] = known[name], mapping.pop(normalize(name))
+            if normalize(name) not in mapping:
+                continue
+            if (value := mapping.pop(normalize(name))) is None:
+                absent.add(name)
+            else:
+                sizes[name], extra[name] = known[name], value
         fields = step_fields(spaces := spaces.with_columns(sizes | spaces.columns))
         mapping |= {normalize(fields[str(name)].word): value for name, value in extra.items()}
         groups = {normalize(each.word): name for name, each in fields.items()}
@@ -133,9 +137,13 @@ class Columns:
             # A table that says itself which row follows which may have the wall clock beside it.
             is_ordered = "step" in found or "next_obs_0" in found
             columns = replace(columns, is_time_certain=is_plain and not is_ordered)
+            times = times if is_plain or not is_ordered else []
         else:
             if missing := [name for name in self.time if normalize(name) not in positions]:
-                raise UsageError(f"{place}: no column {_some(missing)} among {_some(headers)}.")
+                raise UsageError(
+                    f"{place}: no column {_some(missing)} among {_some(headers)}."
+                    f"{suggest(missing[0], headers)} Check `time` in the --columns file."
+                )
             times = [_only(positions[normalize(name)], headers, name, place) for name in self.time]
         found |= zip((TIME, TIME_OF_DAY), times, strict=False)
         columns._review_unused(headers, found, place)
@@ -169,7 +177,7 @@ class Columns:
         )
         units = {limit.name: limit.unit for limit in self.plant.limits}
         for name, size in _known_columns(self.plant).items():
-            if name in self.spaces.columns:
+            if name in self.spaces.columns or name in self.absent:
                 continue
             first = step_fields(self.spaces.with_columns({name: size}))[name].columns[0]
             spellings = [first, *_spellings(name, units.get(name, "")) * (size == 1)]
@@ -270,7 +278,7 @@ class Columns:
             )
         if unused:
             log.info("Ignoring the columns %s.", _some(unused))
-        for name in self.plant.results.keys() - self.spaces.columns.keys():
+        for name in sorted(self.plant.results.keys() - self.spaces.columns.keys() - self.absent):
             log.warning(
                 "The table has no column for the limit on %s, which training needs.%s",
                 brief(name),

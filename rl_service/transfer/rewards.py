@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rl_service.config.spelling import brief, shorten
-from rl_service.envs.spaces import LARGEST, Spaces
+from rl_service.envs.spaces import LARGEST, FlatSpace, Spaces
 from rl_service.errors import RlServiceError, UsageError, describe
 
 RewardFunction = Callable[..., Any]
@@ -37,21 +37,28 @@ def with_rewards(
     batches: Iterable[np.ndarray], spaces: Spaces, function: RewardFunction
 ) -> Iterator[np.ndarray]:
     """The function gets one step at a time, as the environment would give it."""
-    readings, actions = spaces.observation, spaces.action
+    layouts = spaces.observation, spaces.action, spaces.observation
     for rows in batches:
         rewards = []
-        for before, action, after in zip(*(rows[name] for name in _ARGUMENTS), strict=True):
-            step = readings.unflatten(before), actions.unflatten(action), readings.unflatten(after)
+        for step in zip(
+            *map(_one_by_one, (rows[name] for name in _ARGUMENTS), layouts), strict=True
+        ):
             try:
                 rewards.append(_number(function(*step)))
             except RlServiceError:  # Such as a stop.
                 raise
             except Exception as error:
-                shown = zip(_ARGUMENTS, (before, action, after), strict=True)
-                where = ", ".join(f"{name} {shorten(values)}" for name, values in shown)
+                row = rows[len(rewards)]
+                where = ", ".join(f"{name} {shorten(row[name])}" for name in _ARGUMENTS)
                 raise UsageError(f"--reward failed at {where}: {describe(error)}") from error
         rows["reward"] = rewards
         yield rows
+
+
+def _one_by_one(flat: np.ndarray, space: FlatSpace) -> Iterable[Any]:
+    """Copies, which the function may change."""
+    stacked = space.unflatten(flat)
+    return stacked if isinstance(stacked, np.ndarray) else map(space.unflatten, flat)
 
 
 def _number(answer: Any) -> float:

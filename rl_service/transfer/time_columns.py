@@ -10,7 +10,7 @@ from rl_service.transfer.times import CLOCK, epoch_unit, is_compact, is_date
 SAMPLE_ROWS = 50
 
 _TIME_WORDS = re.compile(
-    r"((unix|epoch|utc|local|sample|log|sim|elapsed)[ _-]?)?"
+    r"[_@]?((unix|epoch|utc|local|sample|log|sim|elapsed)[ _-]?)?"
     r"(t|ts|date|time|date[ _/-]?time|time[ _-]?stamp|epoch|unix|zeit|zeitstempel)"
     r"([ _-]*[(\[]?(utc|local|unix|epoch|s|sec|seconds|ms|us|ns|min|h)[)\]]?)?",
     re.I,

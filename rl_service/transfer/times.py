@@ -48,7 +48,7 @@ def epoch_unit(number: float) -> float | None:
     return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if low <= number * unit < high), None)
 
 
-def joined(dates: Sequence[str], times_of_day: Sequence[str]) -> list[str]:
+def joined(dates: Cells, times_of_day: Cells) -> list[str]:
     """From two columns. A spreadsheet may have given the dates a midnight."""
     days = {date: CLOCK.sub("", date).strip().rstrip("T") for date in set(dates)}
     pairs = zip(dates, times_of_day, strict=True)
@@ -93,7 +93,7 @@ class TimeReader:
         if any((times != other)[is_read].any() for other in others):
             raise UsageError(self._doubt)
         times[~is_read] = np.nan
-        if self._kind == "time of day":
+        if self._kind == "time of day" or not re.search("%[djcx]", self._format or "%d"):
             times[is_read] = np.unwrap(times[is_read], period=DAY)
         if self._kind == "number" and is_read.any():
             unit = epoch_unit(np.median(times[is_read]))

@@ -3,7 +3,7 @@
 import collections
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class ValueChecks:
 
     def _count(self, flaws: list[_Flaw], source: Source) -> np.ndarray:
         """Returns the indices of the bad rows."""
-        by_column: dict[str, np.ndarray] = collections.defaultdict(lambda: np.False_)
+        by_column: dict[str, Any] = collections.defaultdict(bool)
         for flaw in flaws:
             for at in np.flatnonzero(flaw.is_wrong.any(axis=0)):
                 by_column[source.header(flaw.columns[at])] |= flaw.is_wrong[:, at]

@@ -41,7 +41,7 @@ class Watched(Tank):
 class Sparing(Tank):
     def step(self, action):
         *rest, info = super().step(action)
-        return *rest, info if self._step < STEPS else {}
+        return *rest, info if self._step != 3 else {}
 
 
 @pytest.fixture(autouse=True)

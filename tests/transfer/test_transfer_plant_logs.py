@@ -83,6 +83,8 @@ def test_the_controllers_action_and_the_limits_numbers_are_carried(load, said):
     assert rows["next_power"].tolist() == [[6], [7]]
     rows = load(tank_log(TIMES[:3], E=[1, 2, 3]), "controller_action: pump\npower: E", plant)
     assert (rows["controller_action"].tolist(), rows["power"].tolist()) == ([[40]] * 2, [[1], [2]])
+    rows = load(tank_log(TIMES, controller_action="manual"), "controller_action: null")
+    assert "controller_action" not in rows.dtype.names
     load(tank_log(TIMES, powr=1), plant=plant)
     assert "limit on 'power', which training needs. Did you mean 'powr'?" in said.text
 
@@ -161,6 +163,18 @@ def test_a_reward_function_gets_its_arguments_by_name_and_cannot_spoil_them(load
     assert (rows["reward"].tolist(), stretches(rows)) == ([1, 0, -1], [(0, 3)])
 
 
+def test_a_reward_function_gets_a_nested_space_as_the_simulator_gives_it(tmp_path):
+    spaces = Spaces(Dict(level=Box(0, 9), mode=Discrete(3)), Discrete(2))
+    (path := tmp_path / "log.csv").write_text("time,level,mode,action\n0,1,2,1\n5,4,0,0\n")
+    (columns := tmp_path / "columns.yaml").write_text("time: time")
+
+    def reward(before, choice, after):
+        return [10, 20, 30][before["mode"]] + after["level"][0] * choice
+
+    import_replay(path, spaces, tmp_path / "buffer", columns, reward=reward)
+    assert next(open_steps(tmp_path / "buffer").chunks())["reward"].tolist() == [34]
+
+
 @pytest.mark.parametrize(
     ("reward", "message"),
     [
@@ -191,6 +205,7 @@ def test_a_run_with_a_failed_sensor_goes_out_and_comes_back(tmp_path, readings, 
     values["observation"][3, 1] = values["controller_action"][7] = np.nan
     rows = np.zeros(10, spaces.step_dtype)
     rows["step"], rows["discount"], rows["truncated"][-1] = range(10), 1, True
+    rows["reward"][2] = np.nan
     for name, each in values.items():
         rows[name], rows[f"next_{name}"] = each[:-1], each[1:]
     write_steps(tmp_path / "run", spaces, [rows])

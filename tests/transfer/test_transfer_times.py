@@ -112,9 +112,10 @@ def test_a_late_date_tells_day_from_month_for_all(load, any_batches, format):
     assert stretches(load(tank_log(every("12h", 30, "2023-02-01").strftime(format)))) == [(0, 29)]
 
 
-def test_a_format_reads_what_nothing_else_would(load):
-    table = tank_log(OUTAGE.strftime("day %j of %Y at %Hh%M"))
-    assert stretches(load(table, "time: Stamp\ntime_format: day %j of %Y at %Hh%M")) == AROUND_IT
+@pytest.mark.parametrize("format", ["day %j of %Y at %Hh%M", "%Hh%M"])
+def test_a_format_reads_what_nothing_else_would(load, format):
+    table = tank_log(OUTAGE.strftime(format))
+    assert stretches(load(table, f"time: Stamp\ntime_format: '{format}'")) == AROUND_IT
 
 
 @pytest.mark.parametrize("order", [slice(None, None, -1), np.random.default_rng(0).permutation(15)])
@@ -179,6 +180,11 @@ def test_times_that_are_not_those_of_steps(load, said):
     assert stretches(load(table, "time: null")) == [(0, 11)]
     assert stretches(load(table.assign(step=range(12)))) == [(0, 11)]
     assert "not evenly spaced" in said.text
+
+
+def test_an_hour_of_the_day_does_not_overrule_a_count_of_steps(load):
+    table = tank_log(every("h", 30).hour, step=range(30)).rename(columns={"Stamp": "time"})
+    assert stretches(load(table)) == [(0, 29)]
 
 
 def test_the_time_of_the_export_is_not_taken_for_the_rows(load, said):
