@@ -37,7 +37,7 @@ Exchange = tuple[Request, Answer]
 
 # A caller that has got this far ahead of the learner, as on a mock plant, is held back a little.
 _FAR_AHEAD, _HOLD_SECONDS = 64, 0.01
-_NO_ACTION = np.empty(0)
+_CLOSE: Exchange = Step(cast(RunningEpisode, None), np.empty(0)), None
 
 
 class LiveRun:
@@ -67,10 +67,10 @@ class LiveRun:
         self._plant, self._spaces = run.plant, run.plant.spaces
         self._clock = Clock(run.plant.period, run.last_note.get("time"))
         self._commanded: np.ndarray | None = run.last_note.get("action")
-        self._episode = run.collector.episodes.get(0)  # of a run that was killed
+        self._episode: RunningEpisode | None = None
         self._next_episode, self._counted = run.next_episode, 0
         self._said: set[str] = set()
-        self.end_episode()
+        self.end_episode()  # that of a run that was killed
         gc.collect()  # or all that tracing left behind would be collected in the middle of a call
         self._background.start()
 
@@ -108,22 +108,18 @@ class LiveRun:
                 raise UsageError("This LiveRun is closed. Open another to go on.")
             now = wall.time() if time is None else time
             gap = self._clock.advance(seconds := seconds_of(now), is_wall_time=time is None)
-            standing = self._commanded if reported is None else reported
-            if standing is not None and not np.isfinite(standing).all():
-                standing = None
-            cut = gap or ("the applied action is not known" if standing is None else "")
-            exchanges = self._ending(cut) if cut else []
-
-            action = self._controller.act(observation, info, now, given)
-            if self._run.config.controller or given is not None:
-                kept[CONTROLLER_ACTION] = action
-            if standing is None or (gap and reported is None):
-                # A controller outside this program has had the plant meanwhile.
-                has_taken_over = given is not None and np.isfinite(action).all()
-                standing = action if has_taken_over else self._commanded
-            kept[NOTE] = {"time": seconds}
-            exchanges.append(self._arrive(observation, kept, inputs.number(reward), standing))
-            decision = self._decide(exchanges, standing)
+            try:
+                exchanges = self._ending_if_cut(gap, reported)
+                action = self._controller.act(observation, info, now, given)
+                if self._run.config.controller or given is not None:
+                    kept[CONTROLLER_ACTION] = action
+                standing = self._standing(gap, reported, None if given is None else action)
+                kept[NOTE] = {"time": seconds}
+                exchanges.append(self._arrive(observation, kept, inputs.number(reward), standing))
+                decision = self._decide(exchanges, standing)
+            except BaseException:  # as from a Ctrl-C: the journal may lack this step
+                self._episode = None
+                raise
         if len(self._run.journal) > _FAR_AHEAD and not self._background.trouble:
             wall.sleep(_HOLD_SECONDS)
         return decision
@@ -197,12 +193,25 @@ class LiveRun:
                 kept[name] = inputs.numbers(info.get(name, kept.get(name)), size, f"info[{name!r}]")
         return kept
 
-    def _ending(self, cause: str = "") -> list[Exchange]:
-        episode, self._episode = self._episode, None
+    def _ending_if_cut(self, gap: str, reported: np.ndarray | None) -> list[Exchange]:
+        if self._episode:
+            applied = self._commanded if reported is None else reported
+            if not (cause := gap or "the applied action is not known" * (not _is_known(applied))):
+                return []
+            log.info("Episode %d ends, since %s.", self._episode.id, cause)
+        return self._ending()
+
+    def _ending(self) -> list[Exchange]:
+        self._episode = None
         self._controller.reset()
-        if episode and cause:
-            log.info("Episode %d ends, since %s.", episode.id, cause)
-        return [(Step(episode, _NO_ACTION), None)] if episode else []
+        return [_CLOSE] if self._run.journal.is_within_episode else []
+
+    def _standing(
+        self, gap: str, reported: np.ndarray | None, external: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Where the actuators are. Over a gap, a controller outside this program has had them."""
+        likely = (external, self._commanded) if gap else (self._commanded, external)
+        return next(filter(_is_known, (reported, *likely)), None)
 
     def _arrive(
         self, observation: np.ndarray, info: dict[str, Any], reward: float, applied: Any
@@ -263,3 +272,7 @@ class LiveRun:
     def _post(self, exchanges: list[Exchange], may_wait: bool = False) -> None:
         entries = [(journal_records.kind_of(*x), journal_records.body_of(*x)) for x in exchanges]
         self._run.journal.post(entries, may_wait)
+
+
+def _is_known(action: np.ndarray | None) -> bool:
+    return action is not None and bool(np.isfinite(action).all())

@@ -58,7 +58,7 @@ class LiveTraining(TrainingRun):
                 self._exports.trace_ahead()
         self._counted = 0
         self.save()
-        self.journal.begin_posting()
+        self.journal.begin_posting(is_within_episode=bool(self.collector.episodes))
 
     def begin_recovery(self) -> None:
         self._events.start_clock()

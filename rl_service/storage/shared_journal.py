@@ -25,6 +25,7 @@ class SharedJournal(Journal):
     def __init__(self) -> None:
         super().__init__()
         self.has_news = threading.Event()
+        self.is_within_episode = False  # after the last record that was posted
         self._lock = threading.Lock()
         self._tail: _Tail | None = None
         self._ordinal = self._synced = 0  # of the next record, now and at the last sync
@@ -33,7 +34,8 @@ class SharedJournal(Journal):
     def __len__(self) -> int:
         return len(self._queues.get(0, ()))
 
-    def begin_posting(self) -> None:
+    def begin_posting(self, is_within_episode: bool) -> None:
+        self.is_within_episode = is_within_episode
         self._ordinal = self._synced = max(self._taken[0], self._next_ordinals.get(0, 0))
         self._run.make_subfolder(self._run.journal)
         self._tail = _Tail(path_of(self._run.journal, self._number))
@@ -50,14 +52,16 @@ class SharedJournal(Journal):
                 for ordinal, (kind, body) in enumerate(entries, self._ordinal)
             ]
             data = b"".join(journal_format.pack(*record[2:]) for record in records)
+            waiting = self._queues.get(0) or collections.deque()
             if may_wait:
                 self._tail.unwritten += data
             else:
                 self._run.require_in_place()
                 self._tail.add(data)
-            for record in records:
-                self._queues.setdefault(0, collections.deque()).append(record)
-            self._ordinal += len(records)
+            # With no call among these, so that a Ctrl-C cannot come between them.
+            waiting += records
+            self._queues[0], self._ordinal = waiting, records[-1].ordinal + 1
+            self.is_within_episode = records[-1].kind != Kind.CLOSE
         self.has_news.set()
 
     def take(self, worker: int) -> tuple[bytes, bytes | None]:
@@ -121,10 +125,10 @@ class _Tail:
     def add(self, data: bytes) -> None:
         self.flush()
         length = self._length
-        self.unwritten += data
         try:
+            self.unwritten += data
             self.flush()
-        except OSError:
+        except BaseException:
             self._length, self.unwritten = length, bytearray()
             os.ftruncate(self.descriptor, length)
             raise

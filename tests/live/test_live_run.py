@@ -215,6 +215,23 @@ def test_old_journal_files_go_although_nothing_is_learned(run_dir):
     assert read_records(run_dir / "journal", marks).steps <= 6
 
 
+@pytest.mark.parametrize("within", ["os.pwrite", "rl_service.live.deciding.Decider.choose"])
+def test_a_ctrl_c_within_a_call_joins_no_steps(run_dir, monkeypatch, within):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    tank = Tank()
+    with live_run(run_dir, "shadow") as live:
+        for _ in range(2):  # at an episode's first call, and at a later one
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(within, interrupt)
+                tank.poll(live)
+            tank.tick += 1
+            tank.poll(live, 3)
+    assert tank.check(rows(run_dir)) == [1, 2, 5, 6]
+    assert rows(run_dir)["truncated"].tolist() == [False, True, False, True]
+
+
 class Flaky:
     """A controller with a memory, which a bad reading ruins."""
 
