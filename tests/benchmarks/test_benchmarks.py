@@ -19,6 +19,11 @@ TINY = {  # the flags, and what the output must hold
     "collection_scaling": ("--workers=2 --rounds=1 --worker_types process", r"`process` \| \d"),
     "export_memory": ("--rows=1000", r"Ratio: \d"),
     "import_scaling": ("--rows=1000 --repeats=1 --formats csv", r"\| csv \| \d"),
+    "live_latency": ("--calls=300 --peer_calls=10 --pause=0.005", r"learning \| 300 \| \d"),
+    "live_mock_plant": (
+        "--shadow=20 --learning=300 --kills=1 --no_verdict",
+        r"did not receive \| 0 \|\n.*\| 0; 0 \|\n.*\| 0 of ",
+    ),
     "overlap": ("--rounds=1 --seconds=0.1 --backends tf_uniform", r"`tf_uniform` \| \d"),
     "race": ("--budget=300 --no_peers", r"\| frugal \| \d"),
     "recovery": ("--steps=20", r"Recovering 20 steps"),
