@@ -68,9 +68,9 @@ class PID:
 class LimitedPID(PID):
     """For `make_limited`. Its gains are the best that were found to keep the limit."""
 
-    proportional: float = 30.0
-    integral: float = 4.6
-    derivative: float = 2.0
+    proportional: float = 33.87
+    integral: float = 6.21
+    derivative: float = 1.61
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         normalised = (observation - [0.85, 325, 0.85]) / [0.15, 25, 0.05]

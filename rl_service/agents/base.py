@@ -61,7 +61,8 @@ class Agent(HasVariables, tf_agent.TFAgent):
 
     view: ClassVar[type[TransitionView]] = TransitionView  # makes its batches' items from the log
     search_space: ClassVar[tuple[str, ...]] = ()  # for `tune`, each written as a --search
-    is_stochastic: ClassVar[bool] = False  # which it must be to take discrete actions
+    is_stochastic: ClassVar[bool] = False
+    takes_switches: ClassVar[bool] = False  # as any stochastic one does
     scales_rewards: ClassVar[bool] = False  # by the spread of returns, in place of reward_scale
     standardises_rewards: ClassVar[bool] = False  # by itself, so that their unit does not matter
     uses_xla: ClassVar[bool] = False
@@ -69,7 +70,8 @@ class Agent(HasVariables, tf_agent.TFAgent):
 
     def __init__(self, config: AgentOptions, chain: Chain, seed: int) -> None:
         self.config, self.chain, self.seed = config, chain, seed
-        self.head = dataclasses.replace(chain.actions, is_stochastic=self.is_stochastic)
+        is_stochastic = self.is_stochastic or bool(chain.actions.choices)
+        self.head = dataclasses.replace(chain.actions, is_stochastic=is_stochastic)
         spec = self.network_spec(chain.input_size, *config.hidden_sizes, self.head.output_size)
         spec = dataclasses.replace(spec, starts_at_zero=chain.has_controller)
         # The network that acts, is evaluated and is exported.

@@ -13,7 +13,7 @@ from rl_service.agents.plant_model import OPS, PlantModel, Replayed
 from rl_service.networks.variables import Variables
 from rl_service.policies.stages.limits import Limits
 
-ERRORS, CHANGES = 2.0, 0.25  # the margin, in the model's mean errors and in mean changes a step
+ERRORS, CHANGES = 2.5, 0.5  # the margin: the model's mean errors or mean changes a step, if more
 WEIGHT_START, WEIGHT_RANGE = 3.0, (0.01, 30.0)  # at the limit, in deviations of the reward
 WEIGHT_RATE = 0.01  # of its logarithm
 RAREST = 0.001  # a share of the steps
@@ -35,7 +35,7 @@ class LimitPenalty:
     def nearness(self, replayed: Replayed) -> tf.Tensor:
         """After each step, for each limit: 0 up to the margin, 1 at the limit, and more past it."""
         limits, model, after = self._limits, self._model, replayed.signals[1:]
-        sizes = ERRORS * model.mean_error + CHANGES * model.means["change"]
+        sizes = tf.maximum(ERRORS * model.mean_error, CHANGES * model.means["change"])
         margin = limits.quantities(OPS, model.named(sizes[None])) + 1e-20
         excess = limits.excess(OPS, model.named(tf.reshape(after, [-1, after.shape[2]])))
         return tf.reshape(OPS.clip(1 + excess / margin, 0.0, 1e6), [*after.shape[:2], -1])

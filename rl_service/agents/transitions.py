@@ -1,6 +1,5 @@
 """The trainer's view of the log: a window of steps, reduced to one packed float32 transition."""
 
-import collections
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from rl_service.replay.view import GoalView, Relabelling
 # An episode whose rows lie further apart in the log than this has its state forgotten. That
 # bounds how much of the log an item depends on, and so how many evicted rows a resume needs.
 _WIDEST_GAP = 8192
+_WAVE = 16  # rows between the places at which an episode is begun, for each step of memory
 
 
 class TransitionView(GoalView):
@@ -65,7 +65,7 @@ class TransitionView(GoalView):
     def keep_notes(self, notes: Mapping[str, int]) -> None:
         """Before a log is made for it: its rows have these columns too, which no item rests on."""
         ours = self._spaces
-        self.stored_spaces = ours.with_columns(ours.columns | notes) if notes else ours
+        self.stored_spaces = ours.with_columns({**ours.columns, **notes}) if notes else ours
         self.description = {"kind": "steps", **self.stored_spaces.describe()}
         self.row_dtype = self.stored_spaces.step_dtype
 
@@ -212,7 +212,7 @@ class TransitionView(GoalView):
             self._last_seen,
         )
         newest: dict[int, int] = {}
-        depths, links = [0] * len(rows), collections.defaultdict(list)
+        depths, following = [0] * len(rows), np.full(len(rows), -1)
         episodes, ends = rows["episode"].tolist(), ends_episode(rows).tolist()
         for index, episode in enumerate(episodes):
             self._rows_seen += 1
@@ -221,18 +221,32 @@ class TransitionView(GoalView):
             if is_recent and earlier is None:
                 states[index] = state
             elif is_recent and earlier is not None:
-                depths[index] = depths[earlier] + 1
-                links[depths[index]].append((earlier, index))
+                depths[index], following[earlier] = depths[earlier] + 1, index
             if not ends[index]:
                 last_seen[episode], newest[episode] = self._rows_seen, index
             if len(last_seen) > _WIDEST_GAP:  # so the oldest is too far back to count
                 oldest = next(iter(last_seen))
                 for known in (last_seen, newest, self._states):
                     known.pop(oldest, None)
-        for pairs in links.values():
-            before, after = np.transpose(pairs)
-            states[after] = self._state_after(rows.take(before), states[before])
+        if any(depths):
+            self._pass_on(rows, states, following, np.array(depths))
         return states, newest
+
+    def _pass_on(
+        self, rows: np.ndarray, states: np.ndarray, following: np.ndarray, depths: np.ndarray
+    ) -> None:
+        """Fills in the state of each row that follows another.
+
+        A long episode is begun at many places at once. Each wave runs on into the next one's rows
+        until it changes nothing, which is soon, since stages forget.
+        """
+        is_known = depths % (_WAVE * self._chain.memory or _WAVE) == 0
+        front = np.flatnonzero(is_known)
+        while len(front := front[following[front] >= 0]):
+            found, front = self._state_after(rows.take(front), states[front]), following[front]
+            differs = (found.view(np.uint32) != states[front].view(np.uint32)).any(axis=1)
+            is_new, states[front], is_known[front] = differs | ~is_known[front], found, True
+            front = front[is_new]
 
 
 def with_flag(parts: Sequence[np.ndarray], is_usable: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ AGENTS = {
     "sac": "rl_service.agents.sac:SacAgent",
     "frugal": "rl_service.agents.frugal:FrugalAgent",
     "refine": "rl_service.agents.refine:RefineAgent",
+    "imitate": "rl_service.agents.imitate:ImitateAgent",
     "ddpg": "rl_service.agents.ddpg:DdpgAgent",
     "td3": "rl_service.agents.td3:Td3Agent",
 }
@@ -42,6 +43,11 @@ class AgentOptions:
         "The policy sees this many of the newest observations, and the actions between them.",
         minimum=1,
         maximum=256,
+    )
+    increments: bool = _networks(
+        False,
+        "imitate: choose changes to the last action, from the readings' trends. It is the default "
+        "for logs of a controller with a memory, such as a PID.",
     )
     normalize_observations: bool = _networks(
         False, "Standardise observations by their running mean and variance."
@@ -106,7 +112,8 @@ class AgentOptions:
     )
     bc_weight: Schedule = _learning(
         Schedule.parse(0),
-        "Weight of the behaviour-cloning term, or a schedule. TD3+BC's alpha 2.5 is 0.4 here.",
+        "Weight of the behaviour-cloning term, or a schedule. TD3+BC's alpha 2.5 is 0.4 here. "
+        "Offline, the less the logs varied, the higher its default.",
         minimum=0,
     )
 

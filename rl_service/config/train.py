@@ -45,7 +45,7 @@ class RunOptions:
     agent: str = _run(
         "sac",
         "The algorithm; refine if there is a --controller. Without one, frugal needs the fewest "
-        "simulator steps. Both have defaults of their own.",
+        "simulator steps. Offline, imitate if the logs never varied. Each has its own defaults.",
         choices=AGENTS,
         on_resume=_FIXED,
     )
@@ -262,6 +262,8 @@ def _check_refinement(config: TrainConfig) -> None:
             f"move_penalty is for refine, and {config.agent} would ignore it. Use --agent=refine "
             "with a --controller, or drop it."
         )
+    if config.increments and (config.agent != "imitate" or config.controller):
+        raise UsageError("increments is for --agent=imitate with no --controller. Drop it.")
     beyond = {
         "n_step above 1": config.n_step > 1,
         f"replay_sampler={config.replay_sampler}": config.replay_sampler.lower() != "uniform",
@@ -269,7 +271,13 @@ def _check_refinement(config: TrainConfig) -> None:
         "bc_weight": config.bc_weight.start or config.bc_weight.end,
         **{name: getattr(config, name) != getattr(AgentOptions, name) for name in _NOT_FOR_REFINE},
     }
-    if is_refine and (asked := [name for name, is_asked in beyond.items() if is_asked]):
+    asked = [name for name, is_asked in beyond.items() if is_asked]
+    if config.agent == "imitate" and asked:
+        raise UsageError(
+            f"imitate only copies the logged actions, and cannot use {' or '.join(asked)}. Drop "
+            "that, or name another --agent."
+        )
+    if is_refine and asked:
         raise UsageError(
             f"refine replays stretches of steps through a model, and cannot use "
             f"{' or '.join(asked)}. Drop that, or use --agent=frugal."

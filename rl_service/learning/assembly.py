@@ -42,7 +42,7 @@ def assemble(
     `stages` is the spec of a stored run. `notes` are columns to record and never learn from.
     """
     chain = Chain(spaces, stages or spec_for(config))
-    if chain.actions.choices and not agent.is_stochastic:
+    if chain.actions.choices and not (agent.is_stochastic or agent.takes_switches):
         raise UsageError(
             f"The action space {spaces.action.space} is discrete, at least in part, and "
             f"{config.agent.upper()} needs continuous actions. Use --agent=sac or --agent=frugal."

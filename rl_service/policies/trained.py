@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from rl_service.config.private import Secrets
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import FlatSpace, Leaf, Spaces
 from rl_service.envs.spec import EnvSpec
@@ -129,7 +130,8 @@ class TrainedPolicy:
         return digest(self.actor.arrays())
 
     def bind(self, spaces: Spaces) -> Policy:
-        require_fit(self.actor.spaces, spaces, str(self.path), "--env and --env_kwargs")
+        if not (self.env.env == NO_SIMULATOR and _lies_within(self.actor.spaces, spaces)):
+            require_fit(self.actor.spaces, spaces, str(self.path), "--env and --env_kwargs")
         return self.actor
 
 
@@ -242,6 +244,15 @@ def _read_retained(run: RunFolder, train_step: int) -> Checkpoint | None:
             if path.exists():  # or else the live run has pruned it, which is no damage
                 raise
     return None
+
+
+def _lies_within(ours: Spaces, theirs: Spaces) -> bool:
+    """A plant file's spaces are plain vectors, and its ranges may be narrower than a simulator's."""
+    pairs = (ours.observation, theirs.observation), (ours.action, theirs.action)
+    if any(a.size != b.size or a.is_choice.any() or b.is_choice.any() for a, b in pairs):
+        return False
+    low, high = (x.astype(ours.action.dtype) for x in (theirs.action.low, theirs.action.high))
+    return bool(((low <= ours.action.low) & (ours.action.high <= high)).all())
 
 
 def _inputs(space: FlatSpace) -> list[Any]:

@@ -23,13 +23,14 @@ from rl_service.envs.spaces import PROPOSED_ACTION, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
 from rl_service.plugins import load_callable
-from rl_service.policies.stages.chain import spec_for
+from rl_service.policies.stages.chain import Chain, spec_for
+from rl_service.replay.log.folder import StoredSteps
 from rl_service.replay.log.metadata import ReplayMetadata
 from rl_service.signals import StopRequest, stoppable
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State
 from rl_service.storage.upgrade import evaluation_steps
-from rl_service.training import planning, plant_changes, privacy, threads
+from rl_service.training import offline, planning, plant_changes, privacy, threads
 from rl_service.training.no_simulator import traits_without_simulator
 from rl_service.training.recovery import ResumePoint, charge_to_budget, find_resume_point
 from rl_service.training.run import drive
@@ -70,6 +71,11 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
         start = Start(config, stop, resources)
         if result := start.earlier_result():
             return result
+        if start.config.agent == "imitate" and start.config.collect_steps_per_iteration:
+            raise UsageError(
+                "agent=imitate copies logged actions, and would have only its own. Give it a "
+                "--starter_buffer and --collect_steps_per_iteration=0."
+            )
         simulators = None
         if start.config.env != NO_SIMULATOR:
             where = Placement.of(start.config)
@@ -97,15 +103,23 @@ class Start:
         last = self._point.checkpoint if self._point else None
         read = with_contents({k: v for k, v in self._given.items() if k in ("controller", "plant")})
         self.config = planning.resolve(dataclasses.replace(config, **read), self.shown, last)
-        self.spec = EnvSpec.of(vars(self.config) | read)  # whose plant knows its file's lines
         if not self._point:
             self._warm_start = WarmStart(self.config)
             planning.check_budget(self.config, self._warm_start.num_frames)
+            if logs := self._logs():
+                config = offline.with_any_simulator(self.config, logs)
+                self.config = planning.resolve(config, self.shown, None)
+        self.spec = EnvSpec.of(vars(self.config) | read)  # whose plant knows its file's lines
         threads.prepare_tensorflow(self.config)
 
     @property
     def is_new(self) -> bool:
         return self._point is None
+
+    def _logs(self) -> StoredSteps | None:
+        """What a new offline run is to learn from."""
+        is_offline = not (self._point or self.config.collect_steps_per_iteration)
+        return self._warm_start.steps if is_offline else None
 
     def earlier_result(self) -> TrainResult | None:
         """If there is nothing to train, nothing to change and nothing to repair."""
@@ -138,6 +152,11 @@ class Start:
         plant = Plant.of(self.spec.plant, traits)
         stages = plant_changes.stages_to_resume(config, plant, point.checkpoint) if point else None
         traits = plant.label(traits)
+        if logs := self._logs():
+            self._warm_start.require_columns(Chain(spaces, spec_for(config, plant)))
+            config = offline.with_safe_defaults(
+                config, offline.variation_in(logs, config, plant), plant
+            )
         planning.check_fit(config, spaces)
         episode_steps = planning.evaluation_episode_steps(config, spaces, traits)
         threads.configure_tensorflow(config)

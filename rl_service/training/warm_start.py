@@ -13,6 +13,7 @@ from rl_service.envs.spaces import CONTROLLER_ACTION, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
 from rl_service.networks.spec import NetworkSpec
+from rl_service.policies.stages.chain import Chain
 from rl_service.policies.stages.guard import Guard
 from rl_service.progress import Progress
 from rl_service.replay.log.folder import StoredSteps, open_steps
@@ -28,7 +29,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DEFAULT_PARTS = ("actor", "critic", "normalizer")
-_SHAPING = ("hidden_sizes", "critic_hidden_sizes", "activation", "layer_norm", "history")
+_SHAPING = (
+    "hidden_sizes",
+    "critic_hidden_sizes",
+    "activation",
+    "layer_norm",
+    "history",
+    "increments",
+)
 _RECORD_CONTROLLER = "a buffer from populate --controller, or import a log that has that column"
 _RECORD_OTHER = "steps that were recorded or imported with the same --plant"
 
@@ -37,7 +45,7 @@ class WarmStart:
     """Opens its sources at once. `prepare` checks them, and only `apply` changes anything."""
 
     def __init__(self, config: TrainConfig) -> None:
-        self._steps = open_steps(config.starter_buffer) if config.starter_buffer else None
+        self.steps = open_steps(config.starter_buffer) if config.starter_buffer else None
         self._source: tuple[Checkpoint, StoredSteps] | None = None
         self._parts: dict[str, State] = {}
         if config.init_from:
@@ -47,8 +55,8 @@ class WarmStart:
                 lag.admit(is_chosen=False, otherwise="--starter_buffer takes its steps alone. ")
             self._source = newest, StoredSteps.of_checkpoint(run, newest)
             if "replay" in config.init_parts:
-                self._steps = open_steps(run.path)
-        self.num_frames = self._steps.num_frames if self._steps else 0
+                self.steps = open_steps(run.path)
+        self.num_frames = self.steps.num_frames if self.steps else 0
         if config.collect_steps_per_iteration == 0 and not self.num_frames:
             raise UsageError(
                 "collect_steps_per_iteration=0 trains offline, so it needs steps. Add "
@@ -68,27 +76,37 @@ class WarmStart:
             if self._parts.keys() & {"actor", "critic"}:  # what else their inputs rest on
                 kinds = {stage.kind for stage in chain.measured} - {"normalizer"}
                 self._parts |= {kind: source.parts[kind] for kind in kinds & source.parts.keys()}
-        if steps := self._steps:
-            _require_same_spaces(str(steps.folder), steps.spaces, spaces)
-            needed = learner.actor.chain.row_spaces.columns
-            for name, size in needed.items() - steps.spaces.columns.items():
-                fix = _RECORD_CONTROLLER if name == CONTROLLER_ACTION else _RECORD_OTHER
-                raise UsageError(
-                    f"This run needs the column {name!r} of size {size} at every step, and "
-                    f"{steps.folder} lacks it. Give {fix}."
-                )
+        if steps := self.steps:
+            self.require_columns(learner.actor.chain)
             for problem in steps.segments.damage(steps.metadata.all_segments).values():
                 raise DamageError(f"{problem} Restore it from a copy, or make the buffer again.")
+            if not learner.actor.chain.guard and not all(map(_is_finite, steps.chunks())):
+                raise UsageError(
+                    f"{steps.folder} has steps with a failed sensor or no reward. Give its --plant, "
+                    "so that they are kept out of learning."
+                )
+
+    def require_columns(self, chain: Chain) -> None:
+        """Refuses steps that lack what those stages need."""
+        if not (steps := self.steps):
+            return
+        _require_same_spaces(str(steps.folder), steps.spaces, chain.spaces)
+        for name, size in chain.row_spaces.columns.items() - steps.spaces.columns.items():
+            fix = _RECORD_CONTROLLER if name == CONTROLLER_ACTION else _RECORD_OTHER
+            raise UsageError(
+                f"This run needs the column {name!r} of size {size} at every step, and "
+                f"{steps.folder} lacks it. Give {fix}."
+            )
 
     def apply(self, learner: "Learner", replay: ReplayLog) -> None:
         learner.load_state_dict(self._parts, train_step=0)
-        if not (steps := self._steps):
+        if not (steps := self.steps):
             return
         dtype = learner.spaces.step_dtype
         with Progress("Copying the starter buffer", self.num_frames) as progress:
             for held in steps.chunks():
                 rows = held if held.dtype == dtype else require_fields(held, dtype)
-                for note in dtype.fields.keys() - held.dtype.fields.keys():
+                for note in set(dtype.names or ()) - set(held.dtype.names or ()):
                     rows[note] = np.nan
                 replay.append(rows)
                 learner.observe(rows, known=self._parts)
@@ -97,7 +115,12 @@ class WarmStart:
         learner.actor.chain.load_state_dict(self._parts)  # statistics that were given stay as given
         kept, offered = f"{replay.num_rows:,}", f"{self.num_frames:,}"
         log.info("Replay starts with the newest %s of %s steps in %s.", kept, offered, steps.folder)
-        self._steps = self._source = None  # lets go of their files
+        self.steps = self._source = None  # lets go of their files
+
+
+def _is_finite(rows: np.ndarray) -> bool:
+    names = "observation", "next_observation", "reward"
+    return all(np.isfinite(rows[name]).all() for name in names)
 
 
 def tracked(stages: State) -> list[list[float | None]]:

@@ -72,7 +72,7 @@ class Maths:
 
     @staticmethod
     def memory(step):
-        has_begun, memory = np.split(step["state"], [1], axis=1)
+        has_begun, _guard, memory = np.split(step["state"], [1, 4], axis=1)
         return np.where(has_begun, memory, np.pad(features(step["signals"]), [(0, 0), (0, 2)]))
 
     def inputs(self, signals, memory):

@@ -20,7 +20,7 @@ def run(capfd, monkeypatch):
 
 
 def test_it_is_seeded_restored_and_found_without_fault(run):
-    report = run("check-env")
+    report = run("check-env", "--output=none")
     assert (report["restore"], report["uses_seed"], report["warnings"]) == ("state", True, [])
     assert set(report["episode_lengths"]) == {report["max_episode_steps"]}
 

@@ -20,6 +20,7 @@ ARGUMENTS = {
     "limits": {"limits": [{"name": "heat", "column": None, "max": 1.0, "share": 0.0}]},
     "scale": {},
     "correction": {"reach": 0.2},
+    "increments": {},
     "trends": {},
     "history": {"length": 3},
     "familiarity": {},

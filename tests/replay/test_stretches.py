@@ -10,7 +10,7 @@ from replay_kit import BACKENDS, ArrayBackend
 from rl_service.replay.backends.base import open_backend
 from rl_service.replay.samplers.stretches import STRETCH_STEPS, STRETCHES, StretchSampler
 
-SPEC = tf.TensorSpec([4], tf.float32)  # an episode and a step, and the same again as the tags
+SPEC = tf.TensorSpec([5], tf.float32)  # an episode and a step, a flag, and those two as the tags
 CAPACITY, SINGLES = 100, 40
 
 
@@ -22,7 +22,7 @@ def log_of(count, workers, lengths=(1, 2, 7, 31, 32, 33, 90)):
             running[worker] = [(begun, step) for step in range(draw.choice(lengths))]
             begun += 1
         rows.append(running[worker].pop(0))
-    return np.tile(np.float32(rows), 2)
+    return np.c_[rows, np.ones(count), rows].astype(np.float32)
 
 
 def fill(sampler, items, chunk, first_key=0):
@@ -121,3 +121,15 @@ def test_single_steps_are_those_of_the_whole_sample():
     whole = drawn(sampler, seed=3)
     whole[SINGLES:] = 0
     np.testing.assert_array_equal(sampler.single_steps(len(whole), seed=3), whole)
+
+
+def test_a_step_that_is_not_usable_is_not_drawn_alone_and_ends_its_stretch():
+    items = log_of(90, 1, lengths=[90])
+    items[[30, 31, 70], 2] = 0
+    sampler = fill(in_memory(), items, 7)
+    for sample in (drawn(sampler, seed) for seed in range(10)):
+        assert sample[:SINGLES, 2].all()
+        stretches = sample[SINGLES:].reshape(STRETCH_STEPS, STRETCHES, -1)
+        for first, real in zip(stretches[0, :, 1], stretches[..., -1].T, strict=True):
+            end = min(step for step in (30, 31, 70, 90) if step >= first)
+            np.testing.assert_array_equal(real, first + np.arange(STRETCH_STEPS) < end)

@@ -159,8 +159,8 @@ REFINE = {"agent": "refine"}
         ({"controller": "extrenal"}, "Did you mean 'external'"),
         ({"controller": f"{HERE}:Plan"}, "The controller .* Did you mean 'Plain'"),
         ({"controller": {"default": [7]}}, "schedule: default: .* outside"),
-        ({"plant": {"limits": {"heat": {"max": 1}}}}, "does not act on `limits`"),
-        ({"plant": {"actions": {"gas": {"max_change": 1}}}}, "does not act on `max_change`"),
+        ({"plant": {"limits": {"heat": {"max": 1}}}}, "heat.*not a reading or a number"),
+        ({"agent": "imitate"}, "would have only its own"),
     ],
 )
 def test_what_cannot_work_is_refused_with_nothing_written(run_dir, options, said):
@@ -243,7 +243,7 @@ def test_weights_are_taken_only_from_a_run_with_the_same_controller(tmp_path, ru
 )
 def test_check_env_runs_the_controller(capfd, name, said):
     flag = f"--controller={HERE}:{name}"
-    assert run_command(["check-env", f"--env={OVEN['env']}", flag, "--json"]) == 0
+    assert run_command(["check-env", f"--env={OVEN['env']}", flag, "--json", "--output=none"]) == 0
     report = json.loads(capfd.readouterr().out.splitlines()[-1])
     assert flag in report["train_command"] and "--agent" not in report["train_command"]
     if said:

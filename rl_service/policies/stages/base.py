@@ -20,6 +20,7 @@ class StageSettings:
 
     agent: str = ""
     history: int = 1
+    increments: bool = False
     normalize_observations: bool = False
     controller: str | None = None
     reach: float = 0.5

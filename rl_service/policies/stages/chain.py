@@ -18,6 +18,7 @@ from rl_service.policies.stages.familiarity import Familiarity
 from rl_service.policies.stages.features import Features
 from rl_service.policies.stages.guard import FIXED, Guard, figures_of
 from rl_service.policies.stages.history import History
+from rl_service.policies.stages.increments import Increments
 from rl_service.policies.stages.limits import Limits
 from rl_service.policies.stages.scale import Scale
 from rl_service.policies.stages.screen import Screen
@@ -28,7 +29,7 @@ from rl_service.storage.state import State
 
 # Every kind, the outermost first. A spec can name no other, so a stored run cannot import code.
 STAGES: list[type[Stage]] = [
-    *(Features, Guard, Limits, Scale, Correction, Trends, History),
+    *(Features, Guard, Limits, Scale, Correction, Trends, History, Increments),
     *(Familiarity, Tracking, Standardise),  # the measured ones
 ]
 

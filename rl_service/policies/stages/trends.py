@@ -29,7 +29,7 @@ class Trends(Stage):
 
     @classmethod
     def spec_for(cls, options: StageSettings) -> State | None:
-        return {} if options.agent == "refine" else None
+        return {} if options.agent == "refine" or options.increments else None
 
     def initial_state(self, ops: Ops, x: Array) -> Array:
         return ops.join([x, ops.zeros(x, self._code_size)])

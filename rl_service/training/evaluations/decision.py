@@ -13,6 +13,9 @@ from rl_service.storage.state import State
 
 _CONFIDENCE = 0.85  # one-sided, and low: a gain forgone costs less than a loss that is shipped
 _LONE_LOSS = 0.01  # of the controller's return, where one pair leaves no spread to judge by
+_STRAY = (
+    0.002  # of the steps: so few breaches more than the controller's are luck, in a short trial
+)
 
 
 def arm_of(scores: Scores) -> State:
@@ -78,7 +81,7 @@ class PairedTrial:
     def breaks_more(self) -> bool:
         """Whether the policy breaks a limit beyond its share, and more than the controller does."""
         limits = self.limits.values()
-        return any(x["policy"] > max(x["allowed_share"], x["controller"]) for x in limits)
+        return any(x["policy"] > max(x["allowed_share"], x["controller"]) + _STRAY for x in limits)
 
     @property
     def keeps_more(self) -> bool:
