@@ -247,7 +247,7 @@ def _read_retained(run: RunFolder, train_step: int) -> Checkpoint | None:
 
 
 def _lies_within(ours: Spaces, theirs: Spaces) -> bool:
-    """A plant file's spaces are plain vectors, and its ranges may be narrower than a simulator's."""
+    """A plant file's spaces are plain vectors, perhaps with narrower ranges."""
     pairs = (ours.observation, theirs.observation), (ours.action, theirs.action)
     if any(a.size != b.size or a.is_choice.any() or b.is_choice.any() for a, b in pairs):
         return False

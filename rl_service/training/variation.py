@@ -15,7 +15,7 @@ from rl_service.replay.log.rows import find_windows
 
 _MOST_SAMPLES, _LEAST_SAMPLES, _MOST_READINGS = 12_000, 20, 300
 _FEATURES = 256
-_DEVIATIONS_A_MEDIAN = 1.4826  # for a normal distribution
+_DEVIATIONS_A_MEDIAN, _QUARTILE_OF_A_DIFFERENCE = 1.4826, 1.627  # of normal errors' sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +50,7 @@ def measure_variation(steps: StoredSteps, screen: Screen) -> Variation:
         _misses(inputs, actions) for inputs in (_with_curves(present), whole, _with_curves(whole))
     )
     spread = _DEVIATIONS_A_MEDIAN * np.min(np.median([static, linear, curved], axis=1), axis=0)
+    spread = np.minimum(spread, _spread_among_neighbours(present, actions))
 
     has_memory = False
     is_free = ((actions > 0) & (actions < 1))[1::2].all(axis=1)  # at a bound no law shows
@@ -85,6 +86,14 @@ def _with_curves(x: np.ndarray) -> np.ndarray:
     count = min(_FEATURES, len(x) // 20)
     directions = generator.normal(0, x.shape[1] ** -0.5, (x.shape[1], count))
     return np.hstack([x, np.tanh(x @ directions + generator.normal(0, 0.5, count))])
+
+
+def _spread_among_neighbours(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For a law with jumps, such as a thermostat's, which no regression follows."""
+    x, stride = _standardised(inputs), 2 * (1 + len(inputs) // 1000)
+    nearest = np.argmin(np.square(x[::2]).sum(axis=1) - 2 * x[1::stride] @ x[::2].T, axis=1)
+    differences = np.abs(targets[1::stride] - targets[::2][nearest])
+    return np.quantile(differences, 0.75, axis=0) / _QUARTILE_OF_A_DIFFERENCE
 
 
 def _misses(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -82,8 +82,8 @@ class WarmStart:
                 raise DamageError(f"{problem} Restore it from a copy, or make the buffer again.")
             if not learner.actor.chain.guard and not all(map(_is_finite, steps.chunks())):
                 raise UsageError(
-                    f"{steps.folder} has steps with a failed sensor or no reward. Give its --plant, "
-                    "so that they are kept out of learning."
+                    f"{steps.folder} has steps with a failed sensor or no reward. Give its "
+                    "--plant, so that they are kept out of learning."
                 )
 
     def require_columns(self, chain: Chain) -> None:

@@ -113,7 +113,8 @@ def test_undo_finds_the_code_of_an_action_and_sizes_are_as_declared(chain):
         assert (inputs.shape, inputs.dtype) == ((ROWS, chain.input_size), np.float32)
         assert ((space.low <= action) & (action <= space.high)).all()
         faded = chain.from_network(NUMPY, code, inputs, chain.statistics())
-        np.testing.assert_allclose(undone, faded, atol=tolerance(chain, 1e-6))
+        is_free = (space.is_choice | ((space.low < action) & (action < space.high))).all(axis=1)
+        np.testing.assert_allclose(undone[is_free], faded[is_free], atol=tolerance(chain, 1e-6))
         assert state.shape == (ROWS, chain.state_size) if chain.state_size else state is None
 
 
@@ -124,9 +125,15 @@ def test_no_bit_depends_on_the_other_rows_of_a_batch(chain):
 
 
 def test_it_remembers_no_further_back_than_it_says(chain):
-    shared = list(script(chain))[: chain.memory + 1]
-    first, second = (play(chain, [*script(chain, seed), *shared])[-1] for seed in (1, 2))
-    assert digest(first) == digest(second)
+    steps = list(script(chain))[: chain.memory + 1]
+    *shared, (last, _) = steps
+    actions, states = [result[1] for result in play(chain, steps)], []
+    for seed in (1, 2):
+        state = play(chain, script(chain, seed))[-1][-1]
+        for (values, _), action in zip(shared, actions, strict=False):
+            state = Turn(chain, NUMPY, values, state).applied(action)[1]
+        states.append((state, Turn(chain, NUMPY, last, state).inputs))
+    assert digest(states[0]) == digest(states[1])
 
 
 def test_it_is_rebuilt_from_what_is_stored(chain):

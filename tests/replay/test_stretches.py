@@ -95,7 +95,7 @@ def test_every_held_step_is_drawn_alone_and_as_a_start():
 
 def test_a_stretch_stops_at_a_gap_in_its_episode():
     items = np.delete(log_of(21, 1, lengths=[90]), 10, axis=0)
-    stretches = drawn(fill(in_memory(), items, 4), seed=0)[SINGLES:].reshape(-1, STRETCHES, 4)
+    stretches = drawn(fill(in_memory(), items, 4), seed=0)[SINGLES:].reshape(-1, STRETCHES, 5)
     last = np.where(stretches[0, :, 1] < 10, 9, 20)
     assert set(last) == {9, 20}
     np.testing.assert_array_equal(stretches[-1, :, 1], last)

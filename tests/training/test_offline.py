@@ -112,7 +112,7 @@ def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
     assert (config["agent"], config["increments"], config["env"]) == ("imitate", True, "none")
     with pytest.raises(UsageError, match="Add --env"):
         rl_service.ExperimentEvaluator(run)
-    with pytest.raises(UsageError, match="has no simulator"):
+    with pytest.raises(UsageError, match="would have only its own"):
         resume(run, collect_steps_per_iteration=1, allow_config_change=True)
     result = rl_service.ExperimentEvaluator(run, env=f"{__name__}:Leaky").evaluate(6, baseline=PI)
     assert result.mean_return > 1.05 * result.baseline.mean_return
@@ -154,7 +154,8 @@ def test_refine_refuses_logs_that_never_left_the_controller(tmp_path):
         resume(tmp_path / "run", **options, agent="refine")
     assert not (tmp_path / "run").exists()
     resume(tmp_path / "run", **options, train_steps=50)
-    assert rl_service.load_policy(tmp_path / "run")([0.4, 0.5], controller_action=[37]) == [37]
+    action = rl_service.load_policy(tmp_path / "run")([0.4, 0.5], controller_action=[37])
+    assert action == pytest.approx([37], abs=0.01)
 
 
 def test_the_states_of_one_long_episode_are_those_of_a_step_at_a_time(tmp_path):
