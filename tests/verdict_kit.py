@@ -231,13 +231,14 @@ def drawn_charts(monkeypatch):
     """Fills, by caption, with the axes of each chart that a report's shared sections draw."""
     from matplotlib.figure import Figure
 
-    from rl_service.reports import charts, sections
+    from rl_service.reports import charts, sections, worst_episode
 
     drawn = {}
 
-    def chart(caption, draw):
+    def chart(caption, draw, legend=()):
         draw(drawn.setdefault(caption, Figure().add_subplot()))
-        return charts.Chart(caption, "")
+        return charts.Chart(caption, "", legend)
 
-    monkeypatch.setattr(sections, "chart", chart)
+    for module in (sections, worst_episode):
+        monkeypatch.setattr(module, "chart", chart)
     return drawn

@@ -23,7 +23,8 @@ class Options:
     measures: tuple[str, ...] | None = option(
         None,
         "Numbers and flags in info to plot too, each as NAME (its sum in an episode), NAME:mean "
-        f"or NAME:last. The first {DEFAULT_MEASURES} if unset; --measures= gives none.",
+        f"or NAME:last. If unset, the first {DEFAULT_MEASURES}: amounts summed, and others as "
+        "means. --measures= gives none.",
     )
 
 

@@ -2,102 +2,102 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rl_service.config.private import Secrets
-from rl_service.envs.answers import EnvTraits
-from rl_service.envs.spaces import FlatSpace, Spaces
+from rl_service.envs.plant import Limit, Plant, Track
+from rl_service.envs.spaces import LARGEST, FlatSpace, numbers_in
 from rl_service.episodes.episode import Episode
-
-
-@dataclass(frozen=True)
-class Names:
-    """One a column: the simulator's own, if it has as many."""
-
-    observations: list[str]
-    actions: list[str]
-
-    @classmethod
-    def of(cls, spaces: Spaces, traits: EnvTraits, secrets: Secrets) -> "Names":
-        def names(own: Sequence[str] | None, space: FlatSpace, kind: str) -> list[str]:
-            chosen = own if own and len(own) == space.size else _default_names(space, kind)
-            return list(map(secrets.name, chosen))
-
-        return cls(
-            names(traits.observation_names, spaces.observation, "observation"),
-            names(traits.action_names, spaces.action, "action"),
-        )
+from rl_service.evaluation.terms import Quantity, Terms
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    values: np.ndarray  # one a step
+    values: np.ndarray  # from the episode's start on, with NaN for a bad reading
     bounds: tuple[float, float] | None = None
     is_discrete: bool = False
+    limit: Limit | None = None
+    target: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeColumns:
-    observations: list[Column]  # as each step began
+    """Readings have a value for the episode's end too, which actions and rewards lack."""
+
+    judged: list[Column]  # what has a limit, or a set point
+    readings: list[Column]  # the others, but for the set points
     actions: list[Column]
     rewards: Column
-    hours: np.ndarray | None  # when each step began, counted from `start`
+    seconds: np.ndarray | None  # of each reading, counted from `start`
     start: str
 
     @classmethod
-    def of(cls, episode: Episode, spaces: Spaces, names: Names) -> "EpisodeColumns":
-        count = len(episode)
-        times = [info.get("time") for info in episode.infos[:count]]
-        observations = episode[: count - 1].observations
+    def of(cls, episode: Episode, plant: Plant, terms: Terms) -> "EpisodeColumns":
+        space, actions = plant.spaces.observation, plant.spaces.action
+        seen = _flat(episode.observations, space)
+        seen[~plant.is_valid(seen)] = np.nan
+        readings = {
+            n: Column(each.label, seen[:, n], is_discrete=is_discrete)
+            for n, (each, is_discrete) in enumerate(zip(terms.readings, _whole(space), strict=True))
+        }
+        judged = {
+            t.column: replace(readings[t.column], target=_target(seen, t)) for t in terms.tracks
+        }
+        in_info = []
+        for limit in terms.limits:
+            if (n := limit.column) is None:
+                in_info.append(_from_info(episode, limit))
+            else:
+                judged[n] = replace(judged.get(n, readings[n]), limit=limit)
+        shown = {*judged, *(track.target_column for track in terms.tracks)}
+        applied = zip(
+            terms.actions, _flat(episode.actions, actions).T, _whole(actions), strict=True
+        )
+        seconds, start = _clock(episode, terms.period)
         return cls(
-            _columns(observations, spaces.observation, names.observations),
-            _columns(episode.actions, spaces.action, names.actions, has_bounds=True),
-            Column("Reward a step", episode.rewards),
-            _hours(times),
-            str(times[0])[:16].replace("T", " "),
+            judged=sorted([*judged.values(), *in_info], key=lambda each: each.limit is None),
+            readings=[column for n, column in readings.items() if n not in shown],
+            actions=[
+                Column(x.label, values, (x.low, x.high), whole) for x, values, whole in applied
+            ],
+            rewards=Column("Reward a step", episode.rewards),
+            seconds=seconds,
+            start=start,
         )
 
 
-def time_axis(episodes: Sequence[EpisodeColumns]) -> tuple[list[np.ndarray], str]:
-    """Where each episode's steps lie, and the axis's label. By the clock, if all have one."""
-    clocks = [each.hours for each in episodes if each.hours is not None]
-    if episodes and len(clocks) == len(episodes) and min(hours[-1] for hours in clocks) >= 2:
-        return clocks, f"Hours since {episodes[0].start}"
-    return [np.arange(len(each.rewards.values)) for each in episodes], "Simulator step"
+def _flat(stacked: Any, space: FlatSpace) -> np.ndarray:
+    parts = [np.asarray(leaf.pick(stacked), np.float64) for leaf in space.leaves]
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-def _columns(
-    stacked: Any, space: FlatSpace, names: Sequence[str], has_bounds: bool = False
-) -> list[Column]:
-    columns = []
+def _whole(space: FlatSpace) -> Iterator[bool]:
     for leaf in space.leaves:
-        part = np.asarray(leaf.pick(stacked), np.float64)
-        indices = range(leaf.columns.start, leaf.columns.stop)
-        for index, values in zip(indices, part.reshape(len(part), -1).T, strict=True):
-            bounds = float(space.low[index]), float(space.high[index])
-            is_discrete = leaf.dtype.kind != "f"
-            columns.append(
-                Column(names[index], values, bounds if has_bounds else None, is_discrete)
-            )
-    return columns
+        yield from [leaf.dtype.kind != "f"] * (leaf.columns.stop - leaf.columns.start)
 
 
-def _default_names(space: FlatSpace, kind: str) -> Iterator[str]:
-    for leaf in space.leaves:
-        count = leaf.columns.stop - leaf.columns.start
-        for index in range(count):
-            yield (leaf.name or kind) + f"[{index}]" * (count > 1)
+def _target(seen: np.ndarray, track: Track) -> np.ndarray:
+    if track.target_column is None:
+        return np.full(len(seen), track.target_value)
+    return seen[:, track.target_column]
 
 
-def _hours(written: list[Any]) -> np.ndarray | None:
+def _from_info(episode: Episode, limit: Limit) -> Column:
+    values = np.array([numbers_in(info).get(limit.name, np.nan) for info in episode.infos])
+    finite = np.where(np.abs(values) <= LARGEST, values, np.nan)
+    return Column(Quantity(limit.name, limit.unit).label, finite, limit=limit)
+
+
+def _clock(episode: Episode, period: float | None) -> tuple[np.ndarray | None, str]:
+    """By the times in `info`, or else by the plant file's period."""
+    written: list[Any] = [info.get("time") for info in episode.infos]
     with contextlib.suppress(TypeError, ValueError):
         times = list(map(datetime.datetime.fromisoformat, written))
-        hours = np.array([(time - times[0]).total_seconds() / 3600 for time in times])
-        if len(hours) > 1 and (np.diff(hours) > 0).all():
-            return hours
-    return None
+        seconds = np.array([(time - times[0]).total_seconds() for time in times])
+        if (np.diff(seconds) > 0).all():
+            return seconds, written[0][:16].replace("T", " ")
+    return None if period is None else period * np.arange(len(written)), "the start"

@@ -1,6 +1,7 @@
 """The user's own measures: the numbers and flags in each step's `info`."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
@@ -19,6 +20,14 @@ _NO_AMOUNTS = ("time", CONTROLLER_ACTION)
 _LARGEST = 1e100  # beyond it a value is a placeholder, and its sums and squares would overflow
 
 Summary = dict[str, dict[str, float]]  # by measure, then by statistic
+Extremes = dict[str, list[float]]  # by measure: its lowest and highest at any step
+
+# No number says whether it adds up over steps, as fuel does and a temperature does not. A name may.
+_AMOUNTS = """
+    energy kwh mwh wh kj mj joules therms fuel consumption cost costs eur usd revenue profit reward
+    penalty carbon emissions kg tonnes litres liters hours minutes count
+"""
+_RATES = "per rate price power temp temperature level total cumulative mean average h s intensity"
 
 
 class InfoMeasures:
@@ -69,6 +78,28 @@ class InfoMeasures:
                 name,
             )
         return False
+
+
+def is_amount(name: str) -> bool:
+    """Whether its name says that it adds up. Any other is shown as a mean, which is never wrong."""
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])|/", " ", name).lower()))
+    return bool(words & set(_AMOUNTS.split())) and not words & set(_RATES.split())
+
+
+def widen(extremes: Extremes, info: Mapping[str, Any]) -> None:
+    for name, value in _values(info):
+        if ends := extremes.get(name):
+            ends[:] = min(ends[0], float(value)), max(ends[1], float(value))
+        elif len(extremes) < MOST_MEASURES:
+            extremes[name] = [float(value)] * 2
+
+
+def widest(samples: Iterable[Extremes]) -> Extremes:
+    found: Extremes = {}
+    for name, (low, high) in (item for sample in samples for item in sample.items()):
+        least, most = found.get(name, (low, high))
+        found[name] = [min(low, least), max(high, most)]
+    return found
 
 
 def names_in(summaries: Iterable[Summary]) -> list[str]:

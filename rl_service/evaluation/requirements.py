@@ -27,6 +27,11 @@ def is_no_worse(value: float | None, baseline: float | None, margin: float) -> b
     return value <= ceiling(baseline, margin + _ROUNDING)
 
 
+def is_far_more(travel: float, baseline: float, span: float) -> bool:
+    """`span` is the action's range, times the steps that the travel is over."""
+    return travel >= _FAR_MORE * baseline and travel - baseline > _NOTICEABLE * span
+
+
 class Pair(NamedTuple):
     """A policy's figure and its baseline's, as means over the episodes that both finished."""
 
@@ -147,9 +152,9 @@ def far_more_travel(scores: Scores, baseline: Scores) -> list[Pair]:
         span = (pair.of.high - pair.of.low) * steps
         if pair.value is None or pair.baseline is None or not span:
             return 0.0
-        return (pair.value - pair.baseline) / span * (pair.value >= _FAR_MORE * pair.baseline)
+        return (pair.value - pair.baseline) / span * is_far_more(pair.value, pair.baseline, span)
 
-    return sorted((pair for pair in pairs if extra(pair) > _NOTICEABLE), key=extra, reverse=True)
+    return sorted(filter(extra, pairs), key=extra, reverse=True)
 
 
 def _why_not_compared(parts: Sequence[Pair], baseline: Scores | None) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rl_service.evaluation.conduct import Amounts, Breach, LimitSteps, conduct_json, mean_amounts
-from rl_service.evaluation.measures import STATISTICS, Summary, averaged, mean_of, value_of
+from rl_service.evaluation.measures import STATISTICS, Summary, averaged, mean_of, value_of, widest
 from rl_service.evaluation.repeats import are_copies
 from rl_service.evaluation.statistics import spread
 from rl_service.evaluation.terms import TRACKING_ERROR, TRAVEL, Terms
@@ -88,7 +88,7 @@ class Scores:
 
     @property
     def limit_steps(self) -> LimitSteps:
-        def counts(name: str, index: int) -> list[int]:
+        def counts(name: str, index: int) -> list[Any]:
             return [trace.breaches.get(name, Breach())[index] for trace in self.traces]
 
         return {
@@ -155,6 +155,7 @@ class Scores:
             "mean_length": self.mean_length,
             **conduct_json(self.limits, self.amounts, self.fallback_steps),
             "info": self.info,
+            "info_range": widest(trace.extremes for trace in self.distinct),
             "episode_info": {
                 name: {each: self.measure(name, each) for each in STATISTICS} for name in self.info
             },

@@ -19,7 +19,6 @@ from rl_service.envs.bounds import misfit
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import RunError, UsageError
 from rl_service.evaluation.episode_cache import EpisodeCache
-from rl_service.evaluation.episode_columns import EpisodeColumns, Names
 from rl_service.evaluation.measures import InfoMeasures
 from rl_service.evaluation.recording import Recording
 from rl_service.evaluation.repeats import repeats
@@ -68,7 +67,6 @@ class Runner:
         self._measures = InfoMeasures()
         self._secrets = Secrets(settings.spec.kwargs)
         self.envs = Simulators(settings.spec, self._placement)
-        self._names = Names.of(self.envs.spaces, self.envs.traits, self._secrets)
         self._terms = Terms.of(self.envs.plant, self._secrets)
         self._is_used = False
 
@@ -114,19 +112,22 @@ class Runner:
         everyone = itertools.chain(*scored.values())
         found = (repeats(each.traces, self._placement.num_envs) for each in everyone)
         shared = frozenset[int]().union(*found)
-        groups = [
-            dataclasses.replace(
-                group,
-                scores=[dataclasses.replace(each, repeats=shared) for each in scored[group]],
-                first=self._first_episode(jobs[group][0]),
+        groups: list[Group] = []
+        for group, its in jobs.items():
+            is_baseline = its[0].is_baseline
+            groups.append(
+                dataclasses.replace(
+                    group,
+                    scores=[dataclasses.replace(each, repeats=shared) for each in scored[group]],
+                    recordings=[job.recording for job in its],
+                    is_baseline=is_baseline,
+                    number=sum(each.is_baseline == is_baseline for each in groups),
+                )
             )
-            for group in jobs
-        ]
-        baselines = [g for g, its in zip(groups, jobs.values(), strict=True) if its[0].is_baseline]
-        if baselines:
+        if baselines := [group for group in groups if group.is_baseline]:
             (best,) = max(baselines, key=operator.attrgetter("standing")).scores
             groups = [dataclasses.replace(group, baseline=best) for group in groups]
-        return Scoreboard(groups, self.settings, self.episodes, self.seed)
+        return Scoreboard(groups, self.settings, self.episodes, self.seed, self.envs.plant)
 
     def _score(self, job: PolicyJob, may_stop: Callable[[], None]) -> Scores:
         source, done = job.source, self._count_finished(job)
@@ -153,6 +154,7 @@ class Runner:
                 cache=job.cache,
             )
         tallies, steps = [each.asked for each in traces], sum(each.length for each in traces)
+        names = [action.name for action in self._terms.actions]
         scores = Scores(
             policy=source.name,
             train_step=source.train_step,
@@ -163,14 +165,10 @@ class Runner:
             traces=traces,
             terms=self._terms,
             fault_reward=self.settings.fault_reward,
-            misfit=misfit(tallies, steps, self.envs.spaces.action, self._names.actions),
+            misfit=misfit(tallies, steps, self.envs.spaces.action, names),
         )
         observer_list.metrics({"event": "eval", **scores.to_json()})
         return scores
-
-    def _first_episode(self, job: PolicyJob) -> EpisodeColumns | None:
-        episode = job.recording.read(0) if job.recording else None
-        return EpisodeColumns.of(episode, self.envs.spaces, self._names) if episode else None
 
     def _count_finished(self, job: PolicyJob) -> int:
         """First forgets those whose recording is missing or damaged, so that they run again."""

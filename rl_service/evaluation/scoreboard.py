@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.config.private import shareable
+from rl_service.envs.plant import Plant
 from rl_service.evaluation import statistics
 from rl_service.evaluation.conduct import Amounts, Breach, mean_amounts
 from rl_service.evaluation.episode_columns import EpisodeColumns
-from rl_service.evaluation.measures import Summary, averaged, mean_of
+from rl_service.evaluation.measures import Extremes, Summary, averaged, mean_of, widest
+from rl_service.evaluation.recording import Recording
 from rl_service.evaluation.repeats import are_one_scenario
 from rl_service.evaluation.requirements import (
     KeepsLimit,
@@ -37,10 +39,24 @@ class Group:
     scores: Sequence[Scores] = ()  # one a run, once a `Runner` has scored it
     runs: Sequence[Path] = ()
     settings: dict[str, Any] = field(default_factory=dict)
-    first: EpisodeColumns | None = None
+    recordings: Sequence[Recording | None] = ()  # likewise, for as long as the report takes
     bias: str = ""  # why its runs are no fair draws from what its options give, however many
-    role: str = ""  # Policy or Baseline, where groups are not known by their rank
+    role: str = ""  # such as Policy or Baseline, where groups are not known by their names
     baseline: Scores | None = None  # what `no_worse` holds it against
+    is_baseline: bool = False
+    number: int = 0  # among the baselines, or among the others, in the order that they were given
+
+    @property
+    def key(self) -> str:
+        """What heads its column."""
+        return self.role or self.name
+
+    @property
+    def title(self) -> str:
+        """Within a sentence."""
+        if self.scores[0].is_controller and self.role:
+            return "the controller"
+        return f"the {self.role.lower()}" if self.role else self.name
 
     @property
     def is_sample(self) -> bool:
@@ -64,6 +80,26 @@ class Group:
     @property
     def mean_return(self) -> float | None:
         return mean_of(self.means)
+
+    @property
+    def returns(self) -> list[float]:
+        """Of all its runs' episodes that are in a mean."""
+        return [x for each in self.scores for x in each.once(each.returns) if x is not None]
+
+    @property
+    def worst_episode(self) -> tuple[int, int]:
+        """Its run's index and its number: by the limits broken, then a fault, then the return."""
+        badness = {
+            (run, number): (trace.broken_steps, bool(trace.fault), -trace.total_reward)
+            for run, scores in enumerate(self.scores)
+            for number, trace in enumerate(scores.traces)
+            if trace.length
+        }
+        return max(badness, key=badness.__getitem__, default=(0, 0))
+
+    @property
+    def extremes(self) -> Extremes:
+        return widest(trace.extremes for each in self.scores for trace in each.distinct)
 
     @property
     def iqm(self) -> float | None:
@@ -130,9 +166,7 @@ class Group:
 
     def gain_share(self, other: "Group") -> float | None:
         """Its lead, as a share of the other's return, where that means something."""
-        gain = self.against(other).difference
-        returns = [x for each in other.scores for x in each.once(each.returns) if x is not None]
-        return statistics.share_of(gain and gain.mean, returns)
+        return self.against(other).share_in(lambda scores: scores.returns)
 
     def chance_to_beat(self, other: "Group") -> float | None:
         match = self.against(other)
@@ -147,6 +181,7 @@ class Scoreboard:
     settings: EvalSettings
     episodes: int
     seed: int
+    plant: Plant | None = None
 
     @property
     def everyone(self) -> list[Scores]:
@@ -161,6 +196,22 @@ class Scoreboard:
         """The one that all are held against."""
         return next((each for each in self.groups if each.scores[0] is each.baseline), None)
 
+    @property
+    def leader(self) -> Group:
+        """The one that is judged: the first that is no baseline."""
+        return next(group for group in self.groups if not group.is_baseline)
+
+    @property
+    def rival(self) -> Group | None:
+        """What the leader is shown beside: the baseline, or else the next group."""
+        return self.baseline or next((g for g in self.groups if g is not self.leader), None)
+
+    def columns(self, group: Group, run: int, number: int) -> EpisodeColumns | None:
+        recording = group.recordings[run] if group.recordings else None
+        if self.plant and recording and (episode := recording.read(number)):
+            return EpisodeColumns.of(episode, self.plant, self.terms)
+        return None
+
     def has_passed(self, group: Group) -> bool:
         """Whether it meets every requirement and, if there is a baseline, is better than that."""
         is_better = not self.baseline or group.against(self.baseline).sign > 0
@@ -169,8 +220,7 @@ class Scoreboard:
 
     @property
     def keys(self) -> list[str]:
-        """What heads each group's column. They are our own words, and so fit for an axis."""
-        return [group.role or f"{place}." for place, group in enumerate(self.groups, start=1)]
+        return [group.key for group in self.groups]
 
     @property
     def reference(self) -> Group:
@@ -180,7 +230,7 @@ class Scoreboard:
     @functools.cached_property
     def duel(self) -> Match | None:
         """The policy against its baseline, if the groups have those roles."""
-        return self.groups[0].against(self.groups[1]) if "Baseline" in self.keys else None
+        return self.leader.against(self.baseline) if self.baseline and self.leader.role else None
 
     @functools.cached_property
     def has_one_scenario(self) -> bool:

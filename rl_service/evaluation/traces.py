@@ -12,8 +12,8 @@ from rl_service.config.private import Secrets
 from rl_service.envs.answers import Outcome
 from rl_service.envs.bounds import Tally, tally
 from rl_service.envs.plant import Plant
-from rl_service.evaluation.conduct import Amounts, ConductMeter
-from rl_service.evaluation.measures import InfoMeasures, Summary
+from rl_service.evaluation.conduct import Amounts, Breach, ConductMeter
+from rl_service.evaluation.measures import Extremes, InfoMeasures, Summary, widen
 from rl_service.evaluation.starts import start_of
 from rl_service.evaluation.terms import Terms
 from rl_service.policies.base import StepContext
@@ -38,6 +38,12 @@ class Trace:
     breaches: dict[str, list[Any]] = field(default_factory=dict)  # by limit, a `Breach`'s fields
     amounts: Amounts = field(default_factory=dict)
     fallback_steps: int = 0
+    extremes: Extremes = field(default_factory=dict, repr=False)
+
+    @property
+    def broken_steps(self) -> int:
+        """Added over the limits."""
+        return sum(Breach(*each).broken_steps for each in self.breaches.values())
 
     @property
     def length(self) -> int:
@@ -63,6 +69,7 @@ class Tracer:
         self._magnitudes = self._sketched(first)
         self._rewards: list[float] = []
         self._wanted: list[np.ndarray] = []
+        self._extremes: Extremes = {}
 
     def step(
         self, before: StepContext, wanted: np.ndarray, applied: np.ndarray, outcome: Outcome
@@ -73,6 +80,7 @@ class Tracer:
         self._hash.update(outcome.observation.tobytes() + outcome.reward.hex().encode())
         self._magnitudes += self._sketched(outcome.observation)
         self._measures.add(self._episode.context, outcome.info)
+        widen(self._extremes, outcome.info)
 
     def finish(self, fault: str | None = None) -> Trace:
         info, shown = self._measures.finish(self._episode.context), self._secrets.name
@@ -90,6 +98,7 @@ class Tracer:
             breaches=self._conduct.breaches,
             amounts=self._conduct.amounts,
             fallback_steps=self._conduct.fallback_steps,
+            extremes={shown(name): ends for name, ends in self._extremes.items() if name in info},
         )
 
     def _sketched(self, observation: np.ndarray) -> np.ndarray:

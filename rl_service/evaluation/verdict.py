@@ -14,7 +14,12 @@ from rl_service.evaluation.measures import STATISTICS
 from rl_service.evaluation.repeats import are_one_scenario
 from rl_service.evaluation.results import Scores, Values
 from rl_service.evaluation.starts import same_starts
-from rl_service.evaluation.statistics import FEWEST_EPISODES, Difference, paired_difference
+from rl_service.evaluation.statistics import (
+    FEWEST_EPISODES,
+    Difference,
+    paired_difference,
+    share_of,
+)
 
 
 class Standing(NamedTuple):
@@ -51,6 +56,19 @@ class Match:
     @functools.cached_property
     def difference(self) -> Difference | None:
         return self.difference_in(lambda scores: scores.returns)
+
+    @property
+    def gains(self) -> list[float]:
+        """Ours minus theirs, in each episode that all met and finished."""
+        ours, theirs = self._shared(lambda scores: scores.returns)
+        return (ours.mean(axis=0) - theirs.mean(axis=0)).tolist() if self._is_paired else []
+
+    def share_in(self, values: Callable[[Scores], Values]) -> float | None:
+        """The difference as a share of their figure, where that means something."""
+        difference = self.difference_in(values)
+        return share_of(
+            difference.mean if difference else None, self._shared(values)[1].ravel().tolist()
+        )
 
     def difference_in(self, values: Callable[[Scores], Values]) -> Difference | None:
         """On the episodes for which everyone has a value."""
@@ -104,8 +122,11 @@ class Match:
                 return f"the actions of {each.policy} seem to be in other units"
         if are_one_scenario([each.whole for each in self._everyone]):
             return "all episodes are one scenario"
-        is_paired = same_starts(*(each.starts for each in self._everyone))
-        return None if is_paired else "they did not meet the same episodes"
+        return None if self._is_paired else "they did not meet the same episodes"
+
+    @property
+    def _is_paired(self) -> bool:
+        return same_starts(*(each.starts for each in self._everyone))
 
     def _shared(self, values: Callable[[Scores], Values]) -> list[np.ndarray]:
         table = np.array([each.once(values(each)) for each in self._everyone], float)

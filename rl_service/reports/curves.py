@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_service.config.private import Secrets
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.text import read_yaml, suggest
 from rl_service.errors import DamageError, UsageError
-from rl_service.evaluation.measures import STATISTICS
-from rl_service.reports.charts import drawing
+from rl_service.evaluation.measures import STATISTICS, is_amount
+from rl_service.reports.charts import COLOURS, drawing
 from rl_service.reports.run_groups import (
     Settings,
     find_runs,
@@ -57,6 +59,7 @@ class Curve:
     evaluated: bool  # otherwise the values are those of training episodes, smoothed
     measures: dict[str, Points]  # by NAME:STATISTIC
     faults: int  # of its evaluations, whose means leave those episodes out
+    episodes: int = SMOOTHING_EPISODES  # the fewest that a point is the mean of
 
 
 def plot_runs(
@@ -94,9 +97,10 @@ def read_curve(run_dir: Path, x_axis: str = "env_steps") -> Curve | None:
     if not (run_dir / "config.yaml").is_file():
         raise UsageError(f"{run_dir} is not a run folder: it has no config.yaml.")
     series: dict[str, dict[str, list[tuple[float, float]]]] = {"eval": {}, "episode": {}}
-    faults = 0
-    for event, step, values, its_faults in _read_events(run_dir / "metrics.jsonl", x_axis):
+    faults, counts = 0, []
+    for event, step, values, its_faults, count in _read_events(run_dir / "metrics.jsonl", x_axis):
         faults += its_faults
+        counts += [count] if count else []
         for name, value in values.items():
             series[event].setdefault(name, []).append((step, value))
     evaluated = _RETURN in series["eval"]
@@ -106,7 +110,8 @@ def read_curve(run_dir: Path, x_axis: str = "env_steps") -> Curve | None:
     settings = settings_of(read_yaml(run_dir / "config.yaml"))
     shown = Secrets.of(settings).name
     points = {shown(name): _points(each, smooth=not evaluated) for name, each in chosen.items()}
-    return Curve(settings, *points.pop(_RETURN), evaluated, points, faults)
+    episodes = min(counts, default=SMOOTHING_EPISODES) if evaluated else SMOOTHING_EPISODES
+    return Curve(settings, *points.pop(_RETURN), evaluated, points, faults, episodes)
 
 
 def draw_curves(
@@ -125,11 +130,12 @@ def draw_curves(
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
     for axes, (groups, name) in zip(grid.flat, panels, strict=True):
         _draw_panel(axes, groups, name)
-        axes.set_xlabel(X_AXES[x_axis])
+        is_live = x_axis == "env_steps" and groups[0][0].settings.get("env") == NO_SIMULATOR
+        axes.set_xlabel("Plant steps" if is_live else X_AXES[x_axis])
     return figure
 
 
-def draw_seeds(axes: Axes, runs: Sequence[Points], style: str = "-", **look: Any) -> None:
+def draw_seeds(axes: Axes, runs: Sequence[Points], **look: Any) -> None:
     """The mean of some runs, and their range."""
     # A mean over whichever runs got that far would jump when one of them ends. So it covers the
     # steps that all have, and beyond those each run is a thin line of its own.
@@ -138,13 +144,13 @@ def draw_seeds(axes: Axes, runs: Sequence[Points], style: str = "-", **look: Any
     steps = steps[(first <= steps) & (steps <= last)]
     values = np.array([np.interp(steps, *run) for run in runs])
     marker = "o" if len(steps) <= 30 else ""
-    axes.plot(steps, values.mean(axis=0), marker + style, markersize=3, **look)
+    axes.plot(steps, values.mean(axis=0), marker=marker, markersize=3, **look)
     if len(runs) > 1:
         low, high = values.min(axis=0), values.max(axis=0)
         axes.fill_between(steps, low, high, color=look["color"], alpha=0.2, linewidth=0)
     for x, y in runs:
         if x[0] < first or x[-1] > last:
-            axes.plot(x, y, style, color=look["color"], alpha=0.5, linewidth=0.7)
+            axes.plot(x, y, color=look["color"], alpha=0.5, linewidth=0.7)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
@@ -155,7 +161,7 @@ def _chosen(asked: Sequence[str] | None, curves: Sequence[Curve]) -> list[str]:
     if asked is None:
         if len(names) > DEFAULT_MEASURES:
             log.info("Plotting %d of %d measures. See --measures.", DEFAULT_MEASURES, len(names))
-        asked = names[:DEFAULT_MEASURES]
+        asked = [name + ":mean" * (not is_amount(name)) for name in names[:DEFAULT_MEASURES]]
     if len(asked) > MOST_PLOTTED:
         raise UsageError(f"--measures takes at most {MOST_PLOTTED} names. Make several plots.")
     for name in asked:
@@ -165,8 +171,10 @@ def _chosen(asked: Sequence[str] | None, curves: Sequence[Curve]) -> list[str]:
     return [f"{name}:sum" if name in names else name for name in asked]
 
 
-def _read_events(path: Path, x_axis: str) -> Iterator[tuple[str, float, dict[str, float], int]]:
-    """The kind, step, finite values and faults of each evaluation and episode."""
+def _read_events(
+    path: Path, x_axis: str
+) -> Iterator[tuple[str, float, dict[str, float], int, int]]:
+    """Of each evaluation and episode: kind, step, finite values, faults and count of returns."""
     if not path.exists():
         return
     with path.open("rb") as lines:
@@ -180,7 +188,8 @@ def _read_events(path: Path, x_axis: str) -> Iterator[tuple[str, float, dict[str
                     for name, figures in record.get("info", {}).items():
                         values |= {f"{name}:{each}": figures[each] for each in STATISTICS}
                     finite = {k: v for k, v in values.items() if v is not None and math.isfinite(v)}
-                    yield event, float(record[x_axis]), finite, int(record.get("faults", 0))
+                    counts = int(record.get("faults", 0)), len(record.get("returns", ()))
+                    yield event, float(record[x_axis]), finite, *counts
             except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
                 if not line.endswith(b"\n"):  # the trainer is still writing it
                     break
@@ -202,7 +211,7 @@ def _points(pairs: list[tuple[float, float]], smooth: bool) -> Points:
 def _draw_panel(axes: Axes, groups: list[list[Curve]], measure: str) -> None:
     leaders = [group[0] for group in groups]
     mixed = len({leader.evaluated for leader in leaders}) > 1
-    colours = colormaps["tab10" if len(groups) <= 10 else "tab20"]
+    colours = ListedColormap(COLOURS) if len(groups) <= len(COLOURS) else colormaps["tab20"]
     names = labels([leader.settings for leader in leaders])
     for index, (group, label) in enumerate(zip(groups, names, strict=True)):
         notes = [f"{len(group)} seeds: mean and range"] if len(group) > 1 else []
@@ -214,7 +223,7 @@ def _draw_panel(axes: Axes, groups: list[list[Curve]], measure: str) -> None:
         runs = [c.measures.get(measure) if measure else (c.steps, c.returns) for c in group]
         if present := list(filter(None, runs)):
             colour = colours(index % colours.N)
-            draw_seeds(axes, present, "--" if dashed else "-", color=colour, label=label)
+            draw_seeds(axes, present, ls="--" if dashed else "-", color=colour, label=label)
     axes.grid(alpha=0.3)
     if measure:
         name, _, statistic = measure.rpartition(":")
@@ -222,5 +231,6 @@ def _draw_panel(axes: Axes, groups: list[list[Curve]], measure: str) -> None:
         return
     evaluated = any(leader.evaluated for leader in leaders)
     axes.set_ylabel("Mean evaluation return" if evaluated else _TRAINING_RETURN.capitalize())
-    axes.set_title(f"Learning on {leaders[0].settings.get('env')}")
+    env = leaders[0].settings.get("env")
+    axes.set_title(f"Learning on {'the plant' if env == NO_SIMULATOR else env}")
     axes.legend(loc="upper left", bbox_to_anchor=(0, -0.13), frameon=False, fontsize=9)

@@ -8,31 +8,51 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 import rl_service
 from rl_service.reports.charts import Chart
-from rl_service.reports.tables import Rows
+from rl_service.reports.tables import CONCERN, FINE, MET, NOT_MET, Rows
 from rl_service.storage.files import write_atomically
 
+GOOD, BAD, UNSURE = "good", "bad", "unsure"
+_TONES = {MET: GOOD, FINE: GOOD, NOT_MET: BAD, CONCERN: BAD}  # of a table's cells
 _LIBRARIES = ("numpy", "gymnasium", "tensorflow", "tf-agents", "optuna")
+
+
+class Status(NamedTuple):
+    word: str
+    tone: str
+    note: str
+
+
+class Figure(NamedTuple):
+    """One of the few that are set large."""
+
+    label: str
+    value: str
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
-    legend: Sequence[tuple[str, str]] = ()  # labels and their colours
     rows: Rows | None = None
     charts: Sequence[Chart] = ()
+    commands: Sequence[str] = ()
+    is_prose: bool = False  # its cells are words, and not figures to line up
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
     title: str
     subtitle: str
+    status: Status | None
+    figures: Sequence[Figure]
+    checks: Rows | None
     verdict: str
     caveats: Sequence[str]
     sections: Sequence[Section | None]  # None for one that has nothing to show
@@ -43,8 +63,10 @@ class Report:
         template = jinja2.Template(
             source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
         )
-        page = template.render(vars(self), versions=_versions())
-        write_atomically(path, page.encode(errors="replace"))  # a path need not be valid Unicode
+        page = template.render(vars(self), versions=_versions(), tones=_TONES)
+        write_atomically(
+            path, page.lstrip().encode(errors="replace")
+        )  # a path need not be valid Unicode
 
 
 def command_line(command: str, options: Iterable[tuple[str, Any]]) -> str:

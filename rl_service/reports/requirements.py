@@ -14,12 +14,12 @@ from rl_service.reports.tables import (
     NOT_MET,
     Rows,
     counted,
-    difference_cells,
     listed,
     number,
     share,
     with_unit,
 )
+from rl_service.reports.text import gap_cells
 
 _HEADINGS = {TRACKING_ERROR: "Mean tracking error", TRAVEL: "Travel an episode"}
 _MOST_NAMED = 3
@@ -90,8 +90,7 @@ def conduct_rows(board: Scoreboard) -> Rows:
         for part in terms.parts(measure):
             values = [number(group.amounts.get(measure, {}).get(part.name)) for group in groups]
             by_episode = operator.methodcaller("amount", measure, part.name)
-            difference = board.duel.difference_in(by_episode) if board.duel else None
-            rows.append([f"  {part.label}", *values, *difference_cells(difference)])
+            rows.append([f"  {part.label}", *values, *gap_cells(board, by_episode)])
     if any(group.fallback_steps for group in groups):
         rows.append(["Steps left to the fallback", *(f"{g.fallback_steps:,}" for g in groups)])
     return rows

@@ -10,7 +10,7 @@ from rich.text import Text
 from rl_service.evaluation.statistics import Difference, Interval
 
 Rows = list[list[str]]  # the first is the header; a row of one cell heads those below it
-MET, NOT_MET = "met", "NOT MET"
+MET, NOT_MET, FINE, CONCERN = "met", "NOT MET", "fine", "CONCERN"
 _UNLIMITED = 1_000_000  # columns, so that no figure is wrapped or cut
 
 
@@ -44,7 +44,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def gain(amount: float, share: float | None) -> str:
-    return number(amount, "+") + ("" if share is None else f" ({share:+.1%})")
+    return number(amount, "+") + ("" if share is None else f" ({share:+,.1%})")
 
 
 def estimate(difference: Difference, share: float | None) -> str:
@@ -52,8 +52,8 @@ def estimate(difference: Difference, share: float | None) -> str:
     return f"{gain(difference.mean, share)} an episode, with a 95% interval of {ends}"
 
 
-def difference_cells(difference: Difference | None) -> list[str]:
-    return [number(difference.mean, "+"), interval(difference.ci95, "+")] if difference else []
+def difference_cells(difference: Difference | None, share: float | None = None) -> list[str]:
+    return [gain(difference.mean, share), interval(difference.ci95, "+")] if difference else []
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,12 +1,17 @@
 """What `evaluate`, `compare` and `tune` all say of a scoreboard, on a terminal and in a report."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
-from rl_service.evaluation.results import Scores
+from rl_service.evaluation.measures import is_amount, mean_of
+from rl_service.evaluation.results import Scores, Values
 from rl_service.evaluation.scoreboard import Scoreboard
+from rl_service.evaluation.statistics import spread
+from rl_service.evaluation.terms import Quantity
 from rl_service.reports.tables import Rows, counted, difference_cells, number
 
 _HEADINGS = {"sum": "Mean total an episode", "mean": "Mean a step", "last": "At the last step"}
+_EXTREMES = {"Lowest at any step": ("mean",), "Highest at any step": ("mean", "sum")}
 _ONE_SCENARIO = (
     "All episodes were alike, so the simulator seems to ignore its seed. They count as one "
     "scenario, and there is no confidence interval. Have reset() use its seed."
@@ -27,24 +32,69 @@ def header(board: Scoreboard) -> list[str]:
     return ["", *board.keys, *(["Difference", "95% interval"] if board.duel else [])]
 
 
+def return_rows(board: Scoreboard) -> Rows:
+    groups, duel = board.groups, board.duel
+
+    def row(name: str, figure: Callable[[list[float]], float | None]) -> list[str]:
+        return [name, *(number(figure(g.returns) if g.returns else None) for g in groups)]
+
+    difference = gap_cells(board, lambda scores: scores.returns) if duel else []
+    faults = ["Episodes ended by a fault", *(str(group.faults) for group in groups)]
+    lengths = (mean_of(each.mean_length for each in group.scores) for group in groups)
+    return [
+        header(board),
+        *([faults] if any(group.faults for group in groups) else []),
+        ["Mean return", *(number(group.mean_return) for group in groups), *difference],
+        row("  standard deviation", spread),
+        row("  minimum", min),
+        row("  maximum", max),
+        ["Mean length", *map(number, lengths)],
+    ]
+
+
+def gap_cells(
+    board: Scoreboard, values: Callable[[Scores], Values], has_share: bool = True
+) -> list[str]:
+    """The last two cells of a row, if the board has them."""
+    if not (duel := board.duel):
+        return []
+    share = duel.share_in(values) if has_share else None
+    return difference_cells(duel.difference_in(values), share)
+
+
 def measures(board: Scoreboard) -> dict[str, str]:
     """Each name, with the statistic that says most of it."""
     flags = {name for each in board.everyone for name in each.flags}
-    names = (name for group in board.groups for name in group.info)
-    return {name: "last" if name in flags else "sum" for name in names}
+
+    def telling(name: str) -> str:
+        if name in board.terms.no_worse:
+            return "sum"
+        return "last" if name in flags else "sum" if is_amount(name) else "mean"
+
+    return {name: telling(name) for group in board.groups for name in group.info}
 
 
 def measure_rows(board: Scoreboard) -> Rows:
-    """That statistic, and the mean. The JSON has all three."""
-    rows, telling = [header(board)], measures(board)
-    differences = board.duel.measure_differences if board.duel else {}
+    """That statistic and the mean, and how far a level ranged. The JSON has them all."""
+    rows, telling, groups = [header(board)], measures(board), board.groups
+    units = {limit.name: limit.unit for limit in board.terms.limits}
+    labels = {name: f"  {Quantity(name, units.get(name, '')).label}" for name in telling}
     for statistic, heading in _HEADINGS.items():
         names = [name for name, its in telling.items() if statistic in (its, "mean")]
         rows += [[heading]] if names else []
         for name in names:
-            values = [number(group.info.get(name, {}).get(statistic)) for group in board.groups]
-            difference = differences.get(name, {}).get(statistic)
-            rows.append([f"  {name}", *values, *difference_cells(difference)])
+            values = [number(group.info.get(name, {}).get(statistic)) for group in groups]
+            is_shared = all(name in each.info for each in board.everyone)
+            by_episode = operator.methodcaller("measure", name, statistic)
+            gap = gap_cells(board, by_episode, statistic == "sum") if is_shared else []
+            rows.append([labels[name], *values, *gap])
+    extremes = [group.extremes for group in groups]
+    for end, (heading, kinds) in enumerate(_EXTREMES.items()):
+        names = [name for name, its in telling.items() if its in kinds]
+        rows += [[heading]] if names else []
+        for name in names:
+            ends = (each[name][end] if name in each else None for each in extremes)
+            rows.append([labels[name], *map(number, ends)])
     return rows
 
 

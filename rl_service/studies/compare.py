@@ -88,12 +88,12 @@ def rank(
 
         def job(group: Group, source: PolicySource) -> PolicyJob:
             folder = work / digest(source.fingerprint) if work else None
-            return runner.job(source, source.name, folder, recorded={0}, is_baseline=not group.runs)
+            return runner.job(source, source.name, folder, range(episodes), not group.runs)
 
         jobs = {group: [job(group, source) for source in its] for group, its in lineup.items()}
-        groups = runner.score(jobs, may_stop).groups
-    groups.sort(key=lambda group: (group.standing, not group.runs), reverse=True)
-    return Comparison(groups, settings, episodes, seed)
+        board = runner.score(jobs, may_stop)
+    groups = sorted(board.groups, key=lambda g: (g.standing, g.is_baseline), reverse=True)
+    return Comparison(groups, settings, episodes, seed, board.plant)
 
 
 def _read_groups(

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from rl_service.reports import text
+from rl_service.reports.first_screen import first_screen
 from rl_service.reports.page import Report, Section, command_line
+from rl_service.reports.requirements import shortfall
 from rl_service.reports.run_groups import differing, shown
-from rl_service.reports.sections import legend_of, shared_sections, strips
+from rl_service.reports.sections import shared_sections, strips
 from rl_service.studies.compare_result import Comparison
 
 
@@ -16,25 +18,33 @@ def comparison_report(result: Comparison, asked: Iterable[tuple[str, Any]]) -> R
         ("run_dir", run) for group in result.groups for run in group.runs
     ]
     options += [*asked, ("episodes", result.episodes), ("seed", result.seed)]
+    own = _shortfalls(result), _wins(result)
     return Report(
         title=f"Comparison on {result.settings.spec.env}",
         subtitle=text.setting(result),
+        **first_screen(result),
         verdict=result.verdict,
         caveats=result.caveats,
-        sections=[ranking(result), _wins(result), *shared_sections(result), _settings(result)],
+        sections=[_ranking(result), *shared_sections(result, *own), _settings(result)],
         command=command_line("compare", [*options, *result.settings.options()]),
     )
 
 
-def ranking(result: Comparison, title: str = "Ranking") -> Section:
+def _ranking(result: Comparison) -> Section:
     unit = "seed" if result.has_seeds else "episode"
-    about = (
-        "Higher is better. A group with seeds enough has an interval over them, and an IQM: the "
-        f"mean of their middle half. The charts have a dot for each {unit}, and the mean with any "
-        f"interval over {unit}s."
-    )
+    about = "Requirements rank first, and then the return. " * bool(result.leader.requirements)
+    about += "A higher return is better. "
+    if any(group.is_sample for group in result.groups):
+        about += "The IQM is the mean of the middle half of a group's seeds. "
+    about += f"The charts have a dot for each {unit}, and the mean with any interval over {unit}s."
     charts = [strips(result, "Return")]
-    return Section(title, about, legend_of(result), result.ranking_rows(), charts)
+    return Section("Ranking", about, result.ranking_rows(), charts)
+
+
+def _shortfalls(result: Comparison) -> Section | None:
+    rows = [[g.name, unmet] for g in result.groups if (unmet := shortfall(g.requirements))]
+    title = "Requirements that are not met"
+    return Section(title, rows=[["", "Why"], *rows], is_prose=True) if rows else None
 
 
 def _wins(result: Comparison) -> Section | None:
@@ -43,7 +53,7 @@ def _wins(result: Comparison) -> Section | None:
 
 
 def _settings(result: Comparison) -> Section | None:
-    places = {f"{n + 1}.": group.settings for n, group in enumerate(result.groups) if group.runs}
+    places = {group.name: group.settings for group in result.groups if group.runs}
     rows = [
         [key, *shown(key, [each.get(key) for each in places.values()])]
         for key in differing(list(places.values()))

@@ -13,6 +13,7 @@ from rl_service.reports.tables import MET, NOT_MET, Rows, aligned, interval, num
 
 FORMAT_VERSION = 1
 _LONGEST_NAME = 40  # in a terminal's table; longer ones are listed above it
+_WIDEST_HEADER = 70  # of all names side by side; beyond it, columns go by their places
 
 
 class Comparison(Scoreboard):
@@ -25,12 +26,9 @@ class Comparison(Scoreboard):
         name = "It" if leader is self.groups[0] else leader.name
         moves = restlessness(leader.restless)
         aside = f" {name} {moves}, against {self.reference.name}." * bool(moves)
-        judged = f" For {leader.name}: {self.outcome(leader)}" if leader.requirements else ""
+        if judged := self.outcome(leader):
+            judged = f" {name} has {judged[0].lower()}{judged[1:]}"
         return self.order + aside + judged
-
-    @property
-    def leader(self) -> Group:
-        return next(group for group in self.groups if group.runs)
 
     def outcome(self, group: Group) -> str:
         """Whether it passed, and why. Nothing, if the plant file requires nothing."""
@@ -135,9 +133,9 @@ class Comparison(Scoreboard):
         """Only the header, unless some groups have seeds enough."""
         table = [[ours.chance_to_beat(theirs) for theirs in self.groups] for ours in self.groups]
         rows = [["Share of wins against", *self.keys]]
-        for place, shares in enumerate(table, start=1):
+        for key, shares in zip(self.keys, table, strict=True):
             if any(share is not None for share in shares):
-                rows.append([f"{place}.", *("-" if p is None else f"{p:.0%}" for p in shares)])
+                rows.append([key, *("-" if p is None else f"{p:.0%}" for p in shares)])
         return rows
 
     def to_json(self) -> dict[str, Any]:
@@ -156,6 +154,10 @@ class Comparison(Scoreboard):
         key = [] if fits else [f"{n + 1}. {group.name}" for n, group in enumerate(self.groups)]
         figures = [text.header(self), *conduct_rows(self), *text.measure_rows(self)[1:]]
         tables = [self.ranking_rows(has_names=fits), self.chance_rows(), figures]
+        if sum(map(len, self.keys)) > _WIDEST_HEADER:
+            places = {name: f"{n + 1}." for n, name in enumerate(self.keys)}
+            for rows in tables[1:]:
+                rows[0] = [places.get(cell, cell) for cell in rows[0]]
         blocks = [aligned(rows) for rows in tables if len(rows) > 2 or rows is tables[0]]
         closing = "\n".join([*self.shortfalls, *self.caveats, self.verdict])
         return "\n\n".join(["\n".join([text.setting(self), *key]), *blocks, closing])
@@ -178,6 +180,7 @@ class Comparison(Scoreboard):
             "requirements": [each.to_json() for each in group.requirements],
             "passed": self.has_passed(group),
             "info": group.info,
+            "info_range": group.extremes,
             "train_steps": [each.train_step for each in group.scores],
             "strengths": [each.strength for each in group.scores],
             "returns": [each.returns for each in group.scores],

@@ -11,7 +11,7 @@ from rl_service.evaluation.scoreboard import Scoreboard
 from rl_service.evaluation.statistics import Difference
 from rl_service.reports import text
 from rl_service.reports.requirements import conduct_rows, outcome, requirement_rows, restlessness
-from rl_service.reports.tables import Rows, aligned, counted, difference_cells, estimate, number
+from rl_service.reports.tables import aligned, counted, estimate, number
 
 FORMAT_VERSION = 2
 
@@ -54,10 +54,7 @@ class Evaluation(Scores):
     @property
     def gains(self) -> list[float]:
         """Policy minus baseline, in each episode that both met and finished."""
-        if not (self.baseline and self.board.is_paired):
-            return []
-        both = zip(self.once(self.returns), self.baseline.returns, strict=True)
-        return [a - b for a, b in both if a is not None and b is not None]
+        return self.board.duel.gains if self.board.duel else []
 
     @property
     def gain_share(self) -> float | None:
@@ -95,7 +92,7 @@ class Evaluation(Scores):
 
     @property
     def rival(self) -> str:
-        return "the controller" if self.baseline and self.baseline.is_controller else "the baseline"
+        return self.board.baseline.title if self.board.baseline else ""
 
     @property
     def outcome(self) -> str:
@@ -106,24 +103,6 @@ class Evaluation(Scores):
     @property
     def headline(self) -> str:
         return f"{self.outcome} {self.conclusion}".lstrip()
-
-    def return_rows(self) -> Rows:
-        sides = self.board.everyone
-        figures = [side.to_json() for side in sides]
-
-        def row(name: str, key: str, difference: Difference | None = None) -> list[str]:
-            return [name, *(number(each[key]) for each in figures), *difference_cells(difference)]
-
-        faults = [["Episodes ended by a fault", *(str(side.faults) for side in sides)]]
-        return [
-            text.header(self.board),
-            *(faults if any(side.faults for side in sides) else []),
-            row("Mean return", "mean_return", self.difference),
-            row("  standard deviation", "std_return"),
-            row("  minimum", "min_return"),
-            row("  maximum", "max_return"),
-            row("Mean length", "mean_length"),
-        ]
 
     def to_json(self) -> dict[str, Any]:
         document = {
@@ -152,7 +131,8 @@ class Evaluation(Scores):
     def __str__(self) -> str:
         lines = [text.setting(self.board)]
         lines += [f"{group.role + ':':10}{group.scores[0].label}" for group in self.board.groups]
-        rows = self.return_rows() + conduct_rows(self.board) + text.measure_rows(self.board)[1:]
+        board = self.board
+        rows = text.return_rows(board) + conduct_rows(board) + text.measure_rows(board)[1:]
         lines += ["", aligned(rows)]
         if self.requirements:
             lines += ["", aligned(requirement_rows(self.requirements), is_prose=True)]

@@ -156,11 +156,6 @@ class Study:
     @property
     def ranked(self) -> list[Trial]:
         """Those that ran in full come first. Of equals, the earlier one does."""
-
-        def merit(trial: Trial) -> tuple[bool, bool, Standing]:
-            is_scored = trial.score is not None
-            return trial.state == COMPLETE, is_scored, trial.standing
-
         return sorted(self.trials, key=merit, reverse=True)
 
     @property
@@ -179,6 +174,10 @@ class Study:
         pruned = [t for t in others if not t.error]
         broken = sum(t.env_steps + t.evaluation_steps for t in others if t.error)
         return sum(full) + broken + len(pruned) * sum(full) // max(len(full), 1)
+
+
+def merit(trial: Trial) -> tuple[bool, bool, Standing]:
+    return trial.state == COMPLETE, trial.score is not None, trial.standing
 
 
 def _require_one_task(shared: Mapping[str, Any], space: Space) -> None:

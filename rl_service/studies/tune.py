@@ -31,14 +31,13 @@ from rl_service.studies.searching import Search
 from rl_service.studies.study import BEST, RECORD, TRIALS, Study
 from rl_service.studies.trials import Trial
 from rl_service.studies.tune_report import study_report
-from rl_service.studies.tune_result import Findings
+from rl_service.studies.tune_result import CHOSEN, Findings
 from rl_service.studies.yardstick import BASELINE_EPISODES, Yardstick
 
 log = logging.getLogger(__name__)
 
 MOST_JOBS = 256
 _FRESH = "fresh_episodes"
-_CHOSEN = "The winner's seeds are those that chose it, and may have been lucky; compare new ones."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -152,7 +151,7 @@ def _score_afresh(
     """Its score is the best of many on the same few episodes, and so too good."""
     runs, config = study.run_dirs(winner), TrainConfig(**study.config_of(winner))
     sources = [resolve_policy(run, "best") for run in runs]
-    lineup = {Group(f"trial {winner.number}", runs=runs, bias=_CHOSEN): sources}
+    lineup = {Group(f"trial {winner.number}", runs=runs, bias=CHOSEN): sources}
     where = ("env_python", "max_env_faults", "worker_type", "ray_address", "env_timeout")
     given = GivenSimulator(**{name: getattr(config, name) for name in where})
     settings = EvalSettings.choose(sources[0], given, config.num_envs)

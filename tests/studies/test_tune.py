@@ -49,8 +49,13 @@ def test_a_study_gives_a_winner_a_config_and_a_report(tmp_path):
     logged = kit.logged_returns(Path(trial["runs"][0]))
     assert len(logged) == 9
     assert result["best"]["score"] == pytest.approx(max(sum(each) / 2 for each in logged.values()))
-    assert "better than verdict_kit:idle" in result["fresh"]["verdict"]
+    assert "than verdict_kit:idle. The gain is +" in result["fresh"]["verdict"]
     assert result["fresh"]["verdict"] in (tmp_path / "study" / "report.html").read_text()
+    (step,) = result["best"]["train_steps"]
+    assert sum(logged[step]) / 2 == pytest.approx(result["best"]["score"])
+    page = (tmp_path / "study" / "report.html").read_text()
+    for words in (f"000-seed0, train step {step}", "Too few trials", "--config=study/best.yaml"):
+        assert words in page
     best = read_config(tmp_path / "study" / "best.yaml")
     assert (best["learning_rate"], best["env"], "run_dir" in best) == (0.05, kit.BOILER, False)
 
