@@ -6,17 +6,21 @@ from pathlib import Path
 
 from rl_service.cli.console import NotPassed, print_json
 from rl_service.cli.observers import OBSERVERS_HELP, make_observers
-from rl_service.config.options import fields_of, option, same_option
+from rl_service.config.options import default_of, fields_of, option, same_option
 from rl_service.config.simulator import GivenSimulator, SimulatorOptions
 from rl_service.errors import UsageError
 from rl_service.evaluation.rollouts import MOST_EPISODES
-from rl_service.evaluation.runner import DEFAULT_EPISODES
+from rl_service.evaluation.runner import DEFAULT_EPISODES, read_policy
 from rl_service.policies.loading import POLICY_HELP
 from rl_service.studies.compare_result import Comparison
 from rl_service.studies.evaluate import ExperimentEvaluator
 from rl_service.studies.evaluate_result import Evaluation
+from rl_service.studies.review import review
+from rl_service.studies.review_result import Review
 
 log = logging.getLogger(__name__)
+
+_FOR_LOGS = "run_dir policy checkpoint strength plant logs output_dir strict json"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,11 @@ class Options(GivenSimulator):
         "all of it. If unset, 1, or 0 if the run fell back.",
         minimum=0,
         maximum=1,
+    )
+    logs: str | None = option(
+        None,
+        "A buffer or a run. In place of a simulator, hold the policy against the actions that were "
+        "recorded there. No return is claimed.",
     )
     baseline: str | None = option(
         None,
@@ -60,7 +69,7 @@ class Options(GivenSimulator):
     strict: bool = option(
         False,
         "Leave with status 3 unless the policy passed: every requirement of the plant file is "
-        "met, and it is better than any baseline.",
+        "met, and it is better than any baseline. With --logs: unless there is no concern.",
     )
     video: bool = option(False, "Film each policy's first episode, into --output_dir.")
     fault_reward: float | None = same_option(
@@ -79,6 +88,25 @@ def run(options: Options) -> None:
         raise UsageError("Give either --run_dir=RUN, or --policy=POLICY with --env.")
     if options.run_dir and not Path(policy).expanduser().is_dir():
         raise UsageError(f"There is no folder {policy}. Check --run_dir.")
+    result = _on_simulator(policy, options) if options.logs is None else _on_logs(policy, options)
+    if options.strict and not result.passed:
+        raise NotPassed
+
+
+def _on_logs(policy: str, options: Options) -> Review:
+    for name, field in fields_of(Options).items():
+        if name not in _FOR_LOGS.split() and getattr(options, name) != default_of(field):
+            raise UsageError(f"With --logs no simulator runs, so leave out --{name}.")
+    if not options.logs:
+        raise UsageError("--logs is empty. Give a buffer or a run.")
+    source = read_policy(policy, options.checkpoint, options.strength)
+    is_chosen = options.checkpoint is not None or options.strength is not None
+    result = review(source, options.logs, options.output_dir, options.plant, is_chosen)
+    show(result, options.json, options.output_dir, "report.html and results.json")
+    return result
+
+
+def _on_simulator(policy: str, options: Options) -> Evaluation:
     observers = make_observers(options.observers)
     simulator = {name: getattr(options, name) for name in (*fields_of(GivenSimulator), "num_envs")}
     with ExperimentEvaluator(
@@ -95,13 +123,14 @@ def run(options: Options) -> None:
             video=options.video,
         )
     show(result, options.json, options.output_dir, "report.html, results.json and trajectories")
-    if options.strict and not result.passed:
-        raise NotPassed
     if options.strict and not (result.requirements or result.baseline):
         log.warning("--strict had nothing to check. Add --baseline, or a --plant with limits.")
+    return result
 
 
-def show(result: Evaluation | Comparison, as_json: bool, folder: str | None, files: str) -> None:
+def show(
+    result: Evaluation | Comparison | Review, as_json: bool, folder: str | None, files: str
+) -> None:
     if as_json:
         for caveat in result.caveats:
             log.warning("%s", caveat)

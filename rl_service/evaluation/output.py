@@ -101,7 +101,7 @@ class OutputFolder:
             return
         with contextlib.suppress(OSError, ValueError, AttributeError):
             keys = json.loads(path.read_bytes()).keys()
-            if "format_version" in keys and keys & {"returns", "groups"}:
+            if "format_version" in keys and keys & {"returns", "groups", "action_distance"}:
                 return
         command = "evaluate" if self._results == RESULTS else "compare"
         raise UsageError(f"{path} was not written by {command}. Use another --output_dir.")

@@ -47,8 +47,13 @@ class EvalSettings:
             {} if env_kwargs is None else {"env_kwargs": env_kwargs}
         )
         known = evaluation_spec(source, config)
-        if not (spec := choose_env(known, **options)) or spec.env == NO_SIMULATOR:
+        if not (spec := choose_env(known, **options)):
             raise UsageError(f"{source.name} does not name its environment. Add --env.")
+        if spec.env == NO_SIMULATOR:
+            raise UsageError(
+                f"{source.name} has no simulator. Add --env to score it on one, or judge it on "
+                "recorded steps with evaluate --logs."
+            )
         require_filled_in(added := options["env_kwargs"] or {})
         if config.get("eval_env_kwargs") and known and spec.env == known.env:
             log.info("Using the run's eval_env_kwargs. Any --env_kwargs are laid over them.")

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from rl_service.collection.observers import Observer
-from rl_service.config.simulator import GivenSimulator
+from rl_service.config.simulator import NO_SIMULATOR, GivenSimulator
 from rl_service.errors import UsageError
 from rl_service.evaluation.output import REPORT, TRAJECTORIES, VIDEOS, OutputFolder
 from rl_service.evaluation.runner import (
@@ -26,6 +27,8 @@ from rl_service.evaluation.video import FILM, require_encoder
 from rl_service.policies.loading import PolicyLike, PolicySource
 from rl_service.signals import StopRequest, handling_signals
 from rl_service.studies.evaluate_result import Evaluation
+from rl_service.studies.review import review
+from rl_service.studies.review_result import Review
 from rl_service.workers.worker import Placement
 
 
@@ -79,7 +82,12 @@ class ExperimentEvaluator:
             env_timeout=env_timeout,
         )
         self._source = read_policy(policy, checkpoint, strength)
-        self._settings = EvalSettings.choose(self._source, given, num_envs, env_kwargs)
+        self._choose = functools.partial(
+            EvalSettings.choose, self._source, given, num_envs, env_kwargs
+        )
+        has_no_simulator = not env and self._source.run and self._source.run.env.env == NO_SIMULATOR
+        self._settings = None if has_no_simulator else self._choose()
+        self._plant, self._is_chosen = plant, checkpoint is not None or strength is not None
         self._group = _group("policy", self._source)
 
     def __enter__(self) -> Self:
@@ -111,13 +119,14 @@ class ExperimentEvaluator:
         with an `output_dir`, the same call then carries on after the episodes that had finished.
         """
         check_counts(episodes, seed)
+        settings = self._settings or self._choose()  # which refuses
         output = None if output_dir is None else OutputFolder(output_dir)
         given = [] if baseline is None else [baseline]
-        baselines = read_baselines(given, self._settings, [self._source], baseline_checkpoint)
+        baselines = read_baselines(given, settings, [self._source], baseline_checkpoint)
         _check_wishes(output, bool(baselines), reuse_baseline, video)
         limit = GivenSimulator(max_episode_steps=max_episode_steps).max_episode_steps
-        spec = self._settings.spec.with_options({"max_episode_steps": limit})
-        settings = dataclasses.replace(self._settings, spec=spec.rendering() if video else spec)
+        spec = settings.spec.with_options({"max_episode_steps": limit})
+        settings = dataclasses.replace(settings, spec=spec.rendering() if video else spec)
 
         with handling_signals(stop := StopRequest()), contextlib.ExitStack() as stack:
             sources = {"policy": self._source}
@@ -147,6 +156,15 @@ class ExperimentEvaluator:
             if output:
                 _publish(result, jobs, output)
             return result
+
+    def evaluate_logs(
+        self, logs: str | os.PathLike[str], *, output_dir: str | os.PathLike[str] | None = None
+    ) -> Review:
+        """Holds a run's policy against the actions in a buffer or a run, with no simulator.
+
+        It claims no return. Proposals that a live run recorded there are shown too.
+        """
+        return review(self._source, logs, output_dir, self._plant, self._is_chosen)
 
 
 def _check_wishes(

@@ -1,0 +1,1 @@
+"""A policy held against recorded steps, with no simulator."""
