@@ -1,6 +1,7 @@
 """Runs with a plant file: its guards bind all that acts, and bad readings teach nothing."""
 
 import copy
+import signal
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from rl_service.errors import RunError, UsageError
 from rl_service.training.inspection import inspect_run
 from rl_service.training.populate import PopulateConfig, populate
 from support.guarded_plants import FAILS_AT, PLANT, STEPS
+from support.training_processes import run_process, signal_on_call
 from support.training_runs import (
     BACKENDS,
+    TINY,
     contents,
     metrics,
     newest,
@@ -73,7 +76,10 @@ def test_the_controller_is_the_fallback_while_its_action_is_finite(tmp_path, con
 
 @pytest.mark.parametrize(
     "options",
-    [{"agent": "frugal", "n_step": 2, "history": 2, "replay_sampler": "prioritized"}, REFINE],
+    [
+        {"agent": "frugal", "n_step": 2, "history": 2, "replay_sampler": "prioritized"},
+        pytest.param(REFINE, marks=pytest.mark.slow),
+    ],
     ids=["frugal", "refine"],
 )
 @pytest.mark.real_agent
@@ -86,7 +92,6 @@ def test_neither_a_bad_reading_nor_a_stop_changes_what_is_learned(tmp_path, opti
     assert first["agent"] == second["agent"]
     assert first["replay"] != second["replay"]
     assert "multipliers" in newest(tmp_path / "a").parts["agent"]["parts"]
-    assert metrics(tmp_path / "a", "train")[-1]["multiplier_level"] != 1
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -99,6 +104,45 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, backend):
     assert_guarded(rows(tmp_path / "b"))
     if backend == "tf_uniform":
         assert outcome(tmp_path / "a") == outcome(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("options", "kills"),
+    [
+        ({"train_steps": 60}, (4, 25, 21)),
+        pytest.param(REFINE | {"train_steps": 260}, (30, 160, 50), marks=pytest.mark.slow),
+    ],
+    ids=["multipliers", "refine"],
+)
+def test_kills_change_no_bit_and_the_multipliers_resume(tmp_path, options, kills):
+    train(tmp_path / "whole", **TANK | options)
+    for count in kills:
+        kill = signal_on_call, "rl_service.collection.journal_records.write", count, signal.SIGKILL
+        run_process(tmp_path / "killed", TINY | TANK | options, kill, status=-signal.SIGKILL)
+    resume(tmp_path / "killed")
+    assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
+    whole, killed = (newest(tmp_path / name).parts for name in ("whole", "killed"))
+    np.testing.assert_equal(killed["multipliers"], whole["multipliers"])
+    assert killed["breaches"] == whole["breaches"]
+    assert len({event["multiplier_power"] for event in metrics(tmp_path / "whole", "train")}) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"agent": "sac", "hidden_sizes": [32, 32], "gamma": 0.8, "initial_temperature": 0.1},
+        {"agent": "refine", "controller": f"{PLANTS}:steady", "hidden_sizes": [16]},
+    ],
+    ids=["sac", "refine"],
+)
+def test_a_limit_that_it_pays_to_break_is_kept(tmp_path, options):
+    plant = {"actions": {"valve": {"max_change": 30}}, "limits": {"level": {"max": 0.6}}}
+    budget = {"train_steps": 2500, "batch_size": 64, "warmup_steps": 200, "replay_capacity": 9999}
+    train(tmp_path, **TANK | {"plant": plant, "env_kwargs": {}} | options | budget)
+    result = rl_service.ExperimentEvaluator(tmp_path).evaluate(10, baseline=f"{PLANTS}:steady")
+    assert result.to_json()["limits"]["level"]["broken_steps"] == 0
+    assert result.mean_return > 1.1 * result.baseline.mean_return
 
 
 @pytest.mark.real_agent
