@@ -37,6 +37,9 @@ Exchange = tuple[Request, Answer]
 
 # A caller that has got this far ahead of the learner, as on a mock plant, is held back a little.
 _FAR_AHEAD, _HOLD_SECONDS = 64, 0.01
+# An applied action is an override if it is further from the decision than this share of its range,
+# or this many times nearer to the controller's action, or to where it stood.
+_READ_BACK_ERROR, _MUCH_NEARER = 0.1, 4
 _CLOSE: Exchange = Step(cast(RunningEpisode, None), np.empty(0)), None
 
 
@@ -67,6 +70,7 @@ class LiveRun:
         self._plant, self._spaces = run.plant, run.plant.spaces
         self._clock = Clock(run.plant.period, run.last_note.get("time"))
         self._commanded: np.ndarray | None = run.last_note.get("action")
+        self._stood: np.ndarray | None = None  # the actuators, at the last decision
         self._episode: RunningEpisode | None = None
         self._next_episode, self._counted = run.next_episode, 0
         self._said: set[str] = set()
@@ -228,14 +232,33 @@ class LiveRun:
             lacking += [f"info[{name!r}]"] * math.isnan(info[name])
         needed = info if self._run.config.controller else {}
         is_whole = not (lacking or self._plant.why_fall_back(observation, needed))
-        info[NOTE]["counts"] = counts = is_whole and episode.context.info[NOTE]["learns"]
+        before = episode.context.info
+        counts = is_whole and before[NOTE]["learns"] and self._was_obeyed(before, applied)
+        info[NOTE]["counts"] = counts
         self._counted += counts
-        for name in set(lacking) - self._said:
-            self._said.add(name)
-            log.warning("A step has no %s. Such steps are recorded, but not learned from.", name)
+        for name in lacking:
+            self._warn_once(f"A step has no {name}. Such steps are recorded, but not learned from.")
         self._decider.follow(episode.context, applied)
         episode.advance(applied, outcome := Outcome(observation, info, reward), may_replay=False)
         return Step(episode, applied), outcome
+
+    def _was_obeyed(self, info: Mapping[str, Any], applied: np.ndarray) -> bool:
+        """Or a plant that is left in manual would spend the budget with nothing explored."""
+        widths = np.maximum(self._plant.action_high - self._plant.action_low, 1e-30)
+        ours, *others = (
+            np.abs((applied - action) / widths).max()
+            for action in (info[NOTE]["action"], info.get(CONTROLLER_ACTION), self._stood)
+            if action is not None
+        )
+        if ours <= _READ_BACK_ERROR and not any(_MUCH_NEARER * other < ours for other in others):
+            return True
+        self._warn_once("The plant did not follow a decision. Such steps spend no budget.")
+        return False
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning("%s", message)
 
     def _decide(self, exchanges: list[Exchange], standing: np.ndarray | None) -> Decision:
         """The policy's action is handed out only once it is in the journal."""
@@ -248,7 +271,7 @@ class LiveRun:
         except DISK_ERRORS as error:
             decision = self._choose(standing, has_budget, disk_trouble(error))
             self._post(exchanges, may_wait=True)
-        self._commanded, space = decision.action, self._spaces.action
+        self._commanded, self._stood, space = decision.action, standing, self._spaces.action
         action, proposed = (
             None if flat is None else space.unflatten(flat)
             for flat in (decision.action, decision.proposed)

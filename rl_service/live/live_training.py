@@ -25,8 +25,8 @@ _OWN_EVIDENCE = 1000  # updates on the plant, before they outweigh another run's
 
 
 class LiveTraining(TrainingRun):
-    """A step *counts* if learning mode took it, and it can be learned from. Only those spend the
-    warm-up and the budget, and move a statistic. The others are only recorded.
+    """A step *counts* if learning mode took it, the plant obeyed, and it can be learned from. Only
+    those spend the warm-up and the budget. Those of the other modes move no statistic either.
     """
 
     journal: SharedJournal

@@ -15,7 +15,16 @@ from rl_service.reports.curves import read_curve
 from rl_service.storage.journal_format import read_records
 from rl_service.training.inspection import describe_report, inspect_run
 from support import training_learner
-from support.live_plant import MAX_CHANGE, OPTIONS, PERIOD, PLANT, Tank, disk_full, live_run
+from support.live_plant import (
+    MAX_CHANGE,
+    OPTIONS,
+    PERIOD,
+    PLANT,
+    Tank,
+    control,
+    disk_full,
+    live_run,
+)
 from support.training_runs import BACKENDS, ENVS, metrics, newest, resume, rows, train
 
 
@@ -73,13 +82,23 @@ def test_the_budget_can_be_raised_and_steps_in_shadow_spend_none_of_it(run_dir):
     assert inspect_run(run_dir)["train_step"] == 20
 
 
+def test_a_plant_that_is_left_to_its_controller_or_in_manual_spends_no_budget(run_dir):
+    tank = Tank()
+    with live_run(run_dir, "learning") as live:
+        for _ in range(70):
+            tank.poll(live, override=control([tank.level])[0])
+        tank.poll(live, 70, override=tank.valve)
+        assert tank.poll(live)[0].reason == "it explores"
+    assert inspect_run(run_dir)["live"]["only_recorded"] == 140
+
+
 def test_what_goes_wrong_on_a_plant(run_dir, said):
     tank = Tank()
     with live_run(run_dir, "learning", env_steps=500) as live:
         tank.poll(live, 25)
 
         tank.poll(live, 2, override=90.0)
-        assert 90 - MAX_CHANGE <= tank.poll(live)[0].action < 90
+        assert abs(tank.poll(live)[0].action - 90) <= MAX_CHANGE
 
         for dead in (None, "Bad", -9999, float("inf")):
             (decision,) = tank.poll(live, readings={"tick": tank.tick, "level": dead, "other": 1})
@@ -122,8 +141,8 @@ def test_what_goes_wrong_on_a_plant(run_dir, said):
     assert tank.check(stored) == joined
     assert np.isnan(stored["proposed_action"][:, 0]).nonzero()[0].tolist() == [28, 29, 30, 31, 32]
     assert np.isnan(stored["reward"]).nonzero()[0].tolist() == [32, 33]
-    # Five steps of the fallback, the one that led to it, one more with no reward, one with no heat.
-    assert inspect_run(run_dir)["live"]["only_recorded"] == 8
+    # Two overrides, five steps of the fallback, the one before those, and no reward and no heat.
+    assert inspect_run(run_dir)["live"]["only_recorded"] == 10
     assert np.isfinite(newest(run_dir).parts["normalizer"]["mean"]).all()
 
 
