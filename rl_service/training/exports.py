@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.config.schedule import Schedule
+from rl_service.envs.plant import Plant
 from rl_service.errors import describe
 from rl_service.exports.graph import ExportableActor, saving
 from rl_service.policies.actor import Actor
@@ -33,11 +34,12 @@ class PolicyExports:
         folder: Path,
         actor: Actor,
         names: Names,
+        plant: Plant,
         noise: Schedule,
         keep: int,
         falls_back: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._folder, self._actor, self._names = folder, actor, names
+        self._folder, self._actor, self._names, self._plant = folder, actor, names, plant
         self._noise, self._keep, self._falls_back = noise, keep, falls_back
         self._checkpoints = folder / "checkpoints"
         self._models: dict[bool, ExportableActor] = {}  # by whether it is the controller
@@ -112,7 +114,7 @@ class PolicyExports:
     def _model(self, graph: str) -> ExportableActor:
         if (is_controller := graph == _CONTROLLER) not in self._models:
             actor = self._actor.with_strength(0.0) if is_controller else self._actor
-            self._models[is_controller] = ExportableActor(actor, self._names)
+            self._models[is_controller] = ExportableActor(actor, self._names, self._plant)
         return self._models[is_controller]
 
     def _saver(self, graph: str) -> Any:

@@ -95,6 +95,7 @@ class TrainingRun(Run):
             folder.policies,
             learner.actor,
             shareable_names(self._names, vars(config)),
+            plant,
             config.exploration_noise,
             config.keep_checkpoints,
             lambda: falls_back(self._decision()),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ HELPERS = {"common", "peers"}
 TINY = {  # the flags, and what the output must hold
     "against_pid": (f"--plants --results={ROOT}/benchmarks/against_pid.jsonl", r"Median share \d"),
     "against_schedule": ("--steps=300 --seeds=1 --episodes=6", r"\| 300 \| 1 \| [+-]\d"),
+    "c_export": ("--agents refine --steps=200 --rounds=1", r"\| `refine` \| [\d,]+ \| \d"),
     "checkpoint_pause": ("--held=10000 --saves=2", r"\| 10,000 \| \d+ ms"),
     "collection_scaling": ("--workers=2 --rounds=1 --worker_types process", r"`process` \| \d"),
     "export_memory": ("--rows=1000", r"Ratio: \d"),
@@ -36,6 +38,10 @@ TINY = {  # the flags, and what the output must hold
 
 @pytest.mark.parametrize("name", sorted({x.stem for x in ROOT.glob("benchmarks/*.py")} - HELPERS))
 def test_a_benchmark_runs(name, tmp_path):
+    if name == "c_export" and not shutil.which("cc"):
+        pytest.skip("There is no C compiler named cc.")
+    if name == "live_mock_plant":
+        pytest.importorskip("asyncua")
     flags, expected = TINY[name]
     command = [sys.executable, ROOT / "benchmarks" / f"{name}.py", *flags.split()]
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
