@@ -44,7 +44,11 @@ class TimedLog:
             labels[written] = np.cumsum(ends) - ends
         arranged = functools.partial(arrange, written, self.times, labels, self.spool.are_equal)
         if not is_certain and arranged(None).regularity < _TELLING_REGULARITY:
-            log.info("Ignoring the times in %s, which are not evenly spaced.", self.header)
+            log.warning(
+                "Ignoring the times in %s, which are not evenly spaced. Rows are taken to be in "
+                "order. If they are not, name that column as `time` in the --columns file.",
+                self.header,
+            )
             return None
         timeline = arranged(period if self.in_seconds else None)
         self._require_regular(timeline, period)

@@ -1,6 +1,8 @@
 """Logs with a column of times: no step joins rows that are not one period apart."""
 
+import contextlib
 import functools
+import random
 import re
 
 import numpy as np
@@ -223,6 +225,23 @@ def test_a_row_with_no_time_or_cut_short_is_a_bad_row(load, any_batches):
 def test_wrong_settings_for_times_are_explained(load, columns, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         load(tank_log(OUTAGE), columns)
+
+
+@pytest.mark.parametrize("cases", [15, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("format", ["%Y-%m-%dT%H:%M%z", "%d.%m.%y,%I:%M %p", "%H:%M", "%s"])
+def test_spoilt_times_are_imported_or_refused(load, format, cases):
+    times = [time.strftime(format) for time in OUTAGE[:6].tz_localize("UTC").to_pydatetime()]
+    header = "date," * ("," in format) + "time,level,inflow,pump,reward\n"
+    draw, imported = random.Random(0), 0
+    for _ in range(cases):
+        lines = [list(time) for time in times[: draw.choice([1, 2, 6, 6, 6])]]
+        for line in draw.choices(lines, k=draw.randint(1, 4)):
+            at = draw.randrange(len(line) + 1)
+            line[at : at + draw.choice([0, 1, 30])] = draw.choice([*"09:-/. TZ+e²", "", "9" * 30])
+        text = header + "".join(f"{''.join(line)},{at},0,0,0\n" for at, line in enumerate(lines))
+        with contextlib.suppress(UsageError):
+            imported += np.isfinite(load(text, bad_rows="split")["next_observation"]).all()
+    assert imported
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
