@@ -155,11 +155,11 @@ def test_a_wrong_file_is_refused_with_its_line(write, old, new, line, said):
 
 def test_a_misspelt_limit_is_found_once_info_is_known(write):
     plant = Plant.bind(write(WHOLE.replace("zone: {min", "zon: {min")), SPACES, *NAMES)
-    plant.check_info(["zon", "element", "energy_kwh"])
+    plant.check_info(dict.fromkeys(["zon", "element", "energy_kwh"], 1.0))
     with pytest.raises(UsageError, match=r"line 8 .*Did you mean 'zone'"):
-        plant.check_info(["element", "energy_kwh"])
+        plant.check_info(dict.fromkeys(["element", "energy_kwh"], 1.0))
     with pytest.raises(UsageError, match=r"line 13 .*Did you mean 'energy_wh'"):
-        plant.check_info(["zon", "element", "energy_wh"])
+        plant.check_info(dict.fromkeys(["zon", "element", "energy_wh"], 1.0))
 
 
 def test_unnamed_columns_are_listed_in_order_or_by_index():
