@@ -53,7 +53,8 @@ def outcome(requirements: Sequence[Requirement], is_better: bool | None, rival: 
     if unmet := shortfall(requirements):
         return f"Not passed: {unmet}."
     count = len(requirements)
-    met = "the one requirement is met" if count == 1 else f"all {count} requirements are met"
+    few = {1: "the one requirement is met", 2: "both requirements are met"}
+    met = few.get(count, f"all {count} requirements are met")
     if is_better is False:
         return f"Not passed: {met}, but the return is not shown to be above that of {rival}."
     return f"Passed: {met}."

@@ -128,14 +128,13 @@ def caveats(board: Scoreboard) -> list[str]:
                 f"{name} seems to act in other units than the simulator's: {misfit}. Convert its "
                 "actions; or, if it is meant to saturate so, clip them in its own code."
             )
-        if group.fallback_steps:
-            notes.append(
-                f"{name} left {counted(group.fallback_steps, 'step')} to the fallback, for a bad "
-                "reading or a controller that had no action. A bad reading counts in no limit and "
-                "no tracking error."
-            )
         if group.faults:
             notes.append(_fault_note(name, runs))
+    if most := max(group.fallback_steps for group in board.groups):
+        notes.append(
+            f"A policy left up to {counted(most, 'step')} to the fallback, for a bad reading or a "
+            "controller that had no action. A bad reading counts in no limit and no tracking error."
+        )
     return notes
 
 

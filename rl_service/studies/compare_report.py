@@ -14,9 +14,8 @@ from rl_service.studies.compare_result import Comparison
 
 def comparison_report(result: Comparison, asked: Iterable[tuple[str, Any]]) -> Report:
     """`asked` has the options that chose the baselines and the weights."""
-    options: list[tuple[str, Any]] = [
-        ("run_dir", run) for group in result.groups for run in group.runs
-    ]
+    as_given = sorted(result.groups, key=lambda group: group.number)  # which decides the colours
+    options: list[tuple[str, Any]] = [("run_dir", run) for group in as_given for run in group.runs]
     options += [*asked, ("episodes", result.episodes), ("seed", result.seed)]
     own = _shortfalls(result), _wins(result)
     return Report(
