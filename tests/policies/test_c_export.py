@@ -15,7 +15,7 @@ import rl_service
 from rl_service import TrainConfig, load_policy
 from rl_service.cli.main import run_command
 from rl_service.envs.heater import PID
-from rl_service.envs.plant import Plant
+from rl_service.envs.plant import Plant, spaces_of
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.exports.c import rows
@@ -26,9 +26,11 @@ from rl_service.networks.ops import Ops
 from rl_service.policies.stages import chain
 from rl_service.policies.stages.base import Stage
 from rl_service.policies.stages.chain import Chain, spec_for
+from rl_service.replay.log.folder import write_steps
 from support.c_exports import SANITIZED, CompiledPolicy, build, cc, run_program
 from support.chains import chain_of, untrained
 from support.guarded_plants import PLANT
+from support.live_plant import Tank, live_run
 from support.random_plants import Case
 from support.training_runs import train
 
@@ -156,6 +158,29 @@ def test_the_header_and_the_interface_give_the_plant_files_own_figures(tmp_path,
     assert (readings["units"], readings["valid"]) == (["m", None], [[-0.3, None], None])
     figures = [valve[key] for key in ("units", "range", "max_change", "fallback")]
     assert figures == [["%"], [[10.1, 90]], [0.3], [30]] and interface["period_seconds"] == 300
+
+
+def test_a_live_run_exports_while_it_runs(tmp_path, run_dir):
+    with live_run(run_dir, "learning") as live:
+        Tank().poll(live, 45)
+        live.catch_up()
+        folder = exported(load_policy(run_dir), tmp_path / "c")
+    header = (folder / "policy.h").read_text()
+    assert "'level'; valid from -50 to 500" in header and "PERIOD_SECONDS 10.0" in header
+    assert run_program(folder).returncode == 0
+
+
+def test_a_run_on_logs_alone_exports(tmp_path, run_dir):
+    plant = {"readings": {"zone": {"unit": "K"}}, "actions": {"fan": {"range": [0.1, 0.3]}}}
+    steps, draw = np.zeros(99, (both := spaces_of(plant)).step_dtype), np.random.default_rng(0)
+    steps["step"], steps["action"] = range(99), draw.uniform(0.1, 0.3, (99, 1))
+    steps["observation"] = steps["next_observation"] = 290
+    write_steps(tmp_path / "log", both, [steps])
+    offline = {"starter_buffer": tmp_path / "log", "collect_steps_per_iteration": 0}
+    train(run_dir, **offline, env="none", plant=plant, train_steps=1)
+    folder = exported(load_policy(run_dir), tmp_path / "c")
+    assert "/* 'zone'; in 'K' */" in (folder / "policy.h").read_text()
+    assert run_program(folder).returncode == 0
 
 
 def test_a_files_name_is_refused_for_the_folder(refining, tmp_path):

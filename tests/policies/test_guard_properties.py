@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from rl_service import load_policy
 from rl_service.errors import UsageError
 from rl_service.exports.export import export_policy
+from rl_service.exports.graph import ExportableActor
 from rl_service.policies.actor import NoCommand
 from rl_service.policies.base import StepContext
 from support.c_exports import CompiledPolicy, run_program
@@ -18,7 +20,7 @@ from support.random_plants import Case
 
 NOTHING, POLICY, FALLBACK = -1, 0, 1
 TOO_LARGE = 1e14  # a policy may leave such a reading to the fallback, though it is valid
-QUICK_GRAPHS = (0, "model"), (0, "model.onnx"), (1, "model.tflite")
+QUICK_GRAPHS = (0, "model"), (0, "model.onnx"), (4, "model.tflite")
 slow = pytest.mark.slow
 
 
@@ -227,7 +229,7 @@ def test_no_weights_take_an_action_past_the_guards(gain, tmp_path):
 
 @pytest.mark.parametrize("seed", seeds(range(12), range(12, 150)))
 def test_c_keeps_the_rules_and_agrees(seed, tmp_path):
-    case = Case(seed)
+    case = Case(seed) if seed % 6 else Case(seed, has_controller=False, increments=True)
     export_policy(case.policy, tmp_path, "c")
     compiled = CompiledPolicy(tmp_path, case.policy, f"-O{2 * (seed % 4 == 3)}")
     for episode in case.episodes(10):
@@ -246,7 +248,7 @@ def test_c_keeps_the_rules_and_agrees(seed, tmp_path):
 )
 def test_a_graph_keeps_the_rules_and_agrees(seed, name, tmp_path, said):
     pytest.importorskip("tf2onnx" if name.endswith("onnx") else "tensorflow")
-    case = Case(seed, has_controller=bool(seed % 2))
+    case = Case(seed, has_controller=bool(seed % 2), increments=not seed % 4)
     export_policy(case.policy, tmp_path / name)
     episodes = case.episodes(40)
     with np.errstate(all="ignore"):
@@ -259,3 +261,16 @@ def test_a_graph_keeps_the_rules_and_agrees(seed, name, tmp_path, said):
         for episode, answers in zip(episodes[:6], played, strict=False):
             assert_alike(case, answers, in_python(case, episode, loaded))
         assert "samples" not in said.text
+
+
+def test_the_exploring_policy_that_a_run_saves_keeps_the_rules():
+    case = Case(3, has_controller=True)
+    model = ExportableActor(case.policy.actor, case.policy.names)
+    model.assign(case.policy.actor, 0, exploration_noise=5.0)
+    step, episodes = model.flat_function(explore=True), case.episodes(20)
+    with np.errstate(all="ignore"):
+        played = in_a_graph(
+            case, lambda **x: step(*x.values()), json.loads(model.interface), episodes
+        )
+    for episode, answers in zip(episodes, played, strict=True):
+        assert_keeps_the_rules(case, episode, answers)

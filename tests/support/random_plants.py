@@ -44,6 +44,7 @@ class Case:
             "history": int(draw.choice([1, 1, 2, 3])),
             "normalize_observations": self._chance(0.6),
             "reach": draw.uniform(0.1, 1),
+            "increments": not has_controller and self._chance(0.4),
         }
         chain = Chain(self.spaces, spec_for(SimpleNamespace(**settings | options), plant))
         self._measure(chain)

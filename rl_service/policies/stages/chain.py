@@ -33,8 +33,9 @@ STAGES: list[type[Stage]] = [
     *(Familiarity, Tracking, Standardise),  # the measured ones
 ]
 
-# Up to this no sum or square in a network overflows. Each runtime would differ in what came of it.
-_LARGEST_INPUT = np.float32(1e15)
+# Up to these nothing overflows, in a network or in the stages before a normaliser. Runtimes differ
+# in what comes of an overflow: TFLite, for one, stops at the largest float.
+_LARGEST_RAW, _LARGEST_NORMALISED = np.float32(1e15), np.float32(1e30)
 
 
 def spec_for(options: Any, plant: Plant | None = None) -> State:
@@ -84,8 +85,8 @@ class Chain:
         self.guard = next((stage for stage in self.stages if isinstance(stage, Guard)), None)
         self.limits = next((stage for stage in self.stages if isinstance(stage, Limits)), None)
         self.screen = Screen(self.spaces, self.guard.valid if self.guard else None)
-        is_raw = self.guard and Standardise.kind not in spec
-        self.largest_input = _LARGEST_INPUT if is_raw else LARGEST
+        largest = _LARGEST_NORMALISED if Standardise.kind in spec else _LARGEST_RAW
+        self.largest_input = largest if self.guard else LARGEST
 
     def turn(self, values: Values, state: Array = None) -> "Turn":
         """In NumPy. Without a guard, nothing lets a bad reading come this far."""
