@@ -12,6 +12,7 @@ import asyncio
 import itertools
 import logging
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,7 @@ import yaml
 from asyncua import Client, ua
 
 from rl_service import LiveRun, TrainConfig
+from rl_service.errors import RlServiceError
 
 HERE = Path(__file__).parent
 GROUPS = ("readings", "info", "controller_action", "applied")
@@ -111,4 +113,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except RlServiceError as error:
+        sys.exit(str(error))

@@ -4,7 +4,9 @@ import dataclasses
 import numbers
 from typing import Any
 
+from rl_service.config.agents import AgentOptions
 from rl_service.config.given import given_values
+from rl_service.config.options import OnResume, fields_of, rules_of
 from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.text import suggest
 from rl_service.config.train import TrainConfig, run_dir_of
@@ -19,10 +21,10 @@ from rl_service.storage.state import State
 
 MODES = SHADOW, FIXED, LEARNING = "shadow", "fixed", "learning"
 
-# What another run's weights rest on.
+# What another run's weights rest on: all that a resume could not change, and what values mean.
 _OF_THE_WEIGHTS = (
-    *("agent", "hidden_sizes", "critic_hidden_sizes", "activation", "layer_norm", "history"),
-    *("normalize_observations", "reach", "gamma", "reward_scale", "move_penalty"),
+    *(k for k, x in fields_of(AgentOptions).items() if rules_of(x).on_resume is OnResume.FIXED),
+    *("agent", "gamma", "reward_scale", "move_penalty"),
 )
 _NO_SIMULATOR = "there is no simulator"
 _OWN_LOOP = "your program owns the loop, and ends an episode with end_episode()"

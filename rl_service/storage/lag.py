@@ -34,7 +34,8 @@ class Lag:
         state = "is still training" if self.is_training else "was interrupted"
         checkpoint = f"its newest checkpoint, of train step {self.train_step:,}"
         if self.steps:
-            behind = f"is {self.steps:,} simulator steps behind its journal"
+            kind = "plant" if self.is_live else "simulator"
+            behind = f"is {self.steps:,} {kind} steps behind its journal"
         else:
             behind = "lacks whatever it learned after that"
         return f"{self.run.path} {state}: {checkpoint}, {behind}."

@@ -64,7 +64,7 @@ def describe_report(report: dict[str, Any]) -> str:
         + f", and about {lost:,} that cannot be read" * bool(lost),
         "Replay": f"{held}, on {replay['backend'] or 'disk'}",
         "Checkpoints": "agent" in config
-        and "at train steps " + ", ".join(map(str, report["checkpoints"])),
+        and "at train steps " + ", ".join(map(str, dict.fromkeys(report["checkpoints"]))),
         "Evaluation": report.get("evaluation_error") and f"failed: {report['evaluation_error']}",
         "Best evaluation": f"{best['mean_return']:,.1f} at train step {best['train_step']:,}"
         if best
