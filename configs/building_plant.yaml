@@ -7,7 +7,7 @@ actions:
   supply water (K): {unit: K, max_change: 4}
   supply air (K): {unit: K, max_change: 1}
 limits:
-  north zone air (K): {min: 287}  # the coldest room stays above 14 °C, occupied or not
+  discomfort_kelvin_hours: {max: 0.1, share: 1%}  # in one step: 1.2 K off, with the office full
 no_worse:
   energy_kwh: 0%
   cost: 0%
