@@ -111,7 +111,7 @@ def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
     config = newest(run).parts["config"]
     assert (config["agent"], config["increments"], config["env"]) == ("imitate", True, "none")
     with pytest.raises(UsageError, match="Add --env"):
-        rl_service.ExperimentEvaluator(run)
+        rl_service.ExperimentEvaluator(run).evaluate(1)
     with pytest.raises(UsageError, match="would have only its own"):
         resume(run, collect_steps_per_iteration=1, allow_config_change=True)
     result = rl_service.ExperimentEvaluator(run, env=f"{__name__}:Leaky").evaluate(6, baseline=PI)
