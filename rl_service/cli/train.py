@@ -14,6 +14,7 @@ from rl_service.config.train import TrainConfig, overlay
 from rl_service.errors import RunError, Stopped
 from rl_service.reports.decision import breach_rows, decision_rows, next_flags
 from rl_service.reports.tables import counted
+from rl_service.training.offline import describe
 from rl_service.training.train import TrainResult, train
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,11 @@ def _summary(result: TrainResult) -> str:
     if decision := result.decision:
         lines += [f"  {name:17}{text}" for name, text in decision_rows(decision).items()]
     lines += [f"  {name:17}{text}" for name, text in breach_rows(result.breaches).items()]
-    evaluate += next_flags(decision) if decision else " --baseline=random"
+    if result.action_variation:
+        lines.append(f"  Logs             {describe(result.action_variation)}")
+    if result.has_simulator:
+        evaluate += next_flags(decision) if decision else " --baseline=random"
+    else:
+        evaluate += " --logs=BUFFER"
     lines.append(f"  Next             {evaluate}")
     return "\n".join(lines)

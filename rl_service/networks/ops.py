@@ -13,6 +13,7 @@ import numpy as np
 Array = Any
 
 LARGEST = np.finfo(np.float32).max
+_LOWEST = -LARGEST
 _ZERO = np.zeros((), np.float32)  # converting a Python 0 costs as much as the operation
 
 
@@ -43,12 +44,20 @@ class Ops:
         """The rows of `x` whose `flag` is 1, and those of `otherwise()` where it is 0."""
         return x if np.count_nonzero(flag) == len(flag) else np.where(flag, x, otherwise())
 
-    def within(self, x: Array, low: Any = -LARGEST, high: Any = LARGEST) -> Array:
+    def within(self, x: Array, low: Any = _LOWEST, high: Any = LARGEST) -> Array:
         """A flag for each row: 1 if all of it is within those bounds, in float32. NaN never is."""
-        if x.dtype != np.float32:
-            with np.errstate(over="ignore"):
-                x = x.astype(np.float32)
-        return ((x >= low) & (x <= high)).all(axis=1, keepdims=True).astype(np.float32)
+        if low is _LOWEST and high is LARGEST:
+            inside = np.abs(x) <= LARGEST
+        else:
+            if x.dtype != np.float32:
+                with np.errstate(over="ignore"):
+                    x = x.astype(np.float32)
+            inside = (x >= low) & (x <= high)
+        return np.logical_and.reduce(inside, axis=1, keepdims=True).astype(np.float32)
+
+    def is_surely_set(self, flag: Array) -> bool:
+        """Whether all of it is known to be 1, to save work. Only NumPy can know."""
+        return type(self) is Ops and np.count_nonzero(flag) == len(flag)
 
     def choose(self, flag: Array, x: Array, otherwise: Array | None = None) -> Array:
         """As `either`, with zeros by default, but nothing comes through of a row not chosen."""

@@ -36,6 +36,7 @@ class Actor(Policy):
         has_deviations = network.spec.sizes[-1] > chain.actions.code_size
         is_stochastic = has_deviations or bool(chain.actions.choices)
         self.head = dataclasses.replace(chain.actions, is_stochastic=is_stochastic)
+        self._last_turn: tuple[StepContext, Any, Turn] | None = None  # with its stages' state
 
     def act(self, context: StepContext) -> np.ndarray:
         return self.act_in_all([context])[0]
@@ -48,6 +49,16 @@ class Actor(Policy):
             context.memory["stages"] = self.turn_at([context]).applied(action[None])[1][0]
 
     def turn_at(self, contexts: Sequence[StepContext]) -> Turn:
+        if len(contexts) > 1:
+            return self._new_turn(contexts)
+        # A step's turn is wanted twice: to act, and to follow what was applied.
+        (context,), last = contexts, self._last_turn
+        state = context.memory.get("stages")
+        if not (last and last[0] is context and last[1] is state):
+            self._last_turn = last = context, state, self._new_turn(contexts)
+        return last[2]
+
+    def _new_turn(self, contexts: Sequence[StepContext]) -> Turn:
         values = {"observation": np.array([context.observation for context in contexts])}
         if self.spaces.columns:
             read = list(map(self._columns_at, contexts))

@@ -1,5 +1,6 @@
 """The defaults of an offline run, which keep it as near to its logs as those require."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -12,9 +13,10 @@ from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.train import TrainConfig
 from rl_service.envs.plant import Plant
 from rl_service.envs.spec import EnvSpec
-from rl_service.errors import UsageError
+from rl_service.errors import DamageError, UsageError
 from rl_service.policies.stages.chain import Chain, spec_for
-from rl_service.replay.log.folder import StoredSteps
+from rl_service.replay.log.folder import StoredSteps, open_steps
+from rl_service.storage.run_folder import RunFolder
 from rl_service.training.variation import Variation, measure_variation
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,14 @@ def with_any_simulator(config: TrainConfig, steps: StoredSteps) -> TrainConfig:
 
 def variation_in(steps: StoredSteps, config: TrainConfig, plant: Plant) -> Variation:
     return measure_variation(steps, Chain(plant.spaces, spec_for(config, plant)).screen)
+
+
+def variation_of_run(run: RunFolder) -> list[float] | None:
+    """That of the steps in an offline run's replay."""
+    with contextlib.suppress(DamageError):  # which is for a resume to report
+        parts, steps = run.read_newest(lambda checkpoint: checkpoint.parts), open_steps(run.path)
+        return measure_variation(steps, Chain(steps.spaces, parts["stages"]).screen).shares
+    return None
 
 
 def with_safe_defaults(config: TrainConfig, variation: Variation, plant: Plant) -> TrainConfig:
@@ -74,7 +84,7 @@ def with_safe_defaults(config: TrainConfig, variation: Variation, plant: Plant) 
     return dataclasses.replace(config, **{name: chosen[name] for name in chosen.keys() - given})
 
 
-def describe(shares: Sequence[float], names: Sequence[str]) -> str:
+def describe(shares: Sequence[float], names: Sequence[str] = ()) -> str:
     least = min(shares)
     which = f"the logged {names[list(shares).index(least)]}" if names else "a logged action"
     verdict = "say little about other actions" if least < ENOUGH else "show some other actions"

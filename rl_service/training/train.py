@@ -56,6 +56,8 @@ class TrainResult:
     no_best: str | None = None  # why none is called best
     decision: dict[str, Any] | None = None  # with a controller: whether it falls back, and why
     breaches: dict[str, Any] | None = None  # with a plant file: the steps past each limit so far
+    action_variation: list[float] | None = None  # offline: of each action, as a share of its range
+    has_simulator: bool = True
 
     @property
     def total_env_steps(self) -> int:
@@ -90,7 +92,7 @@ def train(config: TrainConfig, observers: Iterable[Observer] = ()) -> TrainResul
             )
         run = start.open(simulators.traits if simulators else None, observers, simulators)
         drive(run, simulators)
-        return _result(start.shown, run.summary(), run.evaluations.best)
+        return _result(start.config, start.shown, run.summary(), run.evaluations.best)
 
 
 class Start:
@@ -124,7 +126,7 @@ class Start:
     def earlier_result(self) -> TrainResult | None:
         """If there is nothing to train, nothing to change and nothing to repair."""
         if self._point and _is_complete(self._folder, self._point, self.config):
-            return _report_complete(self._folder, self.shown, self._point)
+            return _report_complete(self.config, self._folder, self.shown, self._point)
         return None
 
     def open(
@@ -238,7 +240,9 @@ def _is_complete(run: RunFolder, point: ResumePoint, config: TrainConfig) -> boo
     )
 
 
-def _report_complete(run: RunFolder, folder: Path, point: ResumePoint) -> TrainResult:
+def _report_complete(
+    config: TrainConfig, run: RunFolder, folder: Path, point: ResumePoint
+) -> TrainResult:
     last, stored = point.checkpoint, point.checkpoint.parts["config"]
     way_on = f"Raise --{'env_steps' if stored.get('env_steps') else 'train_steps'} to go on"
     if last.train_step < stored["train_steps"]:
@@ -247,13 +251,16 @@ def _report_complete(run: RunFolder, folder: Path, point: ResumePoint) -> TrainR
     summary = last.summary | {
         "evaluation_steps": evaluation_steps(last.parts, last.summary, run.metrics)
     }
-    return _result(folder, summary, last.parts.get("best", {}))
+    return _result(config, folder, summary, last.parts.get("best", {}))
 
 
-def _result(folder: Path, summary: State, best: State) -> TrainResult:
+def _result(config: TrainConfig, folder: Path, summary: State, best: State) -> TrainResult:
     names = {field.name for field in dataclasses.fields(TrainResult)} & summary.keys()
+    is_offline = not config.collect_steps_per_iteration
     return TrainResult(
         run_dir=folder,
+        action_variation=offline.variation_of_run(RunFolder(folder)) if is_offline else None,
+        has_simulator=config.env != NO_SIMULATOR,
         best_mean_return=best.get("mean_return"),
         best_train_step=best.get("train_step"),
         **{name: summary[name] for name in names},

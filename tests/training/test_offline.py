@@ -106,7 +106,8 @@ def test_only_what_no_law_explains_counts_as_variation(
 def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
     options = OFFLINE | {"plant": PLANT, "starter_buffer": logged(tmp_path / "log", PI())}
     with caplog.at_level(logging.WARNING):
-        resume(run := tmp_path / "run", **options, train_steps=5000)
+        result = resume(run := tmp_path / "run", **options, train_steps=5000)
+    assert result.action_variation[0] < 1e-4 and resume(run) == result
     assert "valve varied by 0.00% of its range, so the logs say little" in caplog.text
     config = newest(run).parts["config"]
     assert (config["agent"], config["increments"], config["env"]) == ("imitate", True, "none")

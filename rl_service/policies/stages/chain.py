@@ -194,7 +194,7 @@ class CheckedTurn(Turn):
         acts = self.is_usable * ops.within(ops.join([outputs, ops.cast(code)]))
         action = ops.cast(self.action(ops.choose(acts, code)), ops.wide)
         acts = acts * ops.within(action)
-        if guard is None:
+        if guard is None or ops.is_surely_set(acts):
             return Command(action, acts - 1)
         state = next(state for stage, _, state in self._layers if stage is guard)
         fallback, exists = guard.fall_back(ops, state, self._given)
@@ -202,8 +202,8 @@ class CheckedTurn(Turn):
 
     def applied(self, action: Array) -> tuple[Array, Array]:
         ops, (code, after) = self._ops, super().applied(action)
-        if after is None:
-            return code, None
+        if after is None or ops.is_surely_set(self.is_usable):
+            return code, after
         before = ops.zeros(after, self._chain.state_size) if self._before is None else self._before
         parts, start = [before[:, :1]], 1
         for stage in (stage for stage in self._chain.fixed if stage.state_size):
