@@ -21,7 +21,8 @@ class Quantity(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.unit})" if self.unit else self.name
+        unit = f" ({self.unit})" if self.unit else ""
+        return self.name.removesuffix(unit) + unit
 
 
 @dataclasses.dataclass(frozen=True)
