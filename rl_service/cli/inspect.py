@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rl_service.cli.console import command_line, print_json
 from rl_service.config.options import REQUIRED, option
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.errors import DamageError
 from rl_service.reports.decision import next_flags
 from rl_service.training.inspection import describe_report, inspect_run, is_decided
@@ -25,6 +26,7 @@ def run(options: Options) -> None:
         print(describe_report(report))
         if is_decided(report):
             evaluate = f"{command_line('evaluate')} --run_dir={shlex.quote(options.run_dir)}"
+            evaluate += " --logs=BUFFER" * (report["config"]["env"] == NO_SIMULATOR)
             print(f"{'Next':19}{evaluate}{next_flags(report['decision'])}")
     if report.get("damage"):
         raise DamageError("\n".join(report["damage"]))

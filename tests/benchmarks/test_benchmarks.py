@@ -33,6 +33,10 @@ TINY = {  # the flags, and what the output must hold
     "search_schedule": ("--episodes=1 --refinements=0 --held_out=1", r"format_version: 1"),
     "speed": ("--only sac-64/ours --rounds=1 --held=0", r"rl-service \| \d"),
     "step_cost": ("--rounds=1 --seconds=0.1 --no_release", r"\| \d+ µs \|"),
+    "within_limits": (
+        "--plants heater --variants frugal --seeds=1 --steps=250 --episodes=1",
+        r"heater \| frugal \| -\d",
+    ),
 }
 
 
