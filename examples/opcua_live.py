@@ -25,6 +25,7 @@ from rl_service.errors import RlServiceError
 HERE = Path(__file__).parent
 GROUPS = ("readings", "info", "controller_action", "applied")
 RECONNECT_SECONDS = 2.0
+TYPES = {}  # by tag
 
 log = logging.getLogger("opcua_live")
 
@@ -49,17 +50,25 @@ async def read(client, tags):
     return now, values
 
 
+async def type_of(client, tag):
+    """A server refuses a Double for a REAL, so each tag is written in its own type."""
+    if tag not in TYPES:
+        TYPES[tag] = await client.get_node(tag).read_data_type_as_variant_type()
+    return TYPES[tag]
+
+
 async def answer(client, tags, live, now, values):
     """One step. With the switch off nothing is requested, and what the plant did is recorded."""
     given = {group: {name: values[x] for name, x in tags[group].items()} for group in GROUPS}
     decision = live.act(**given, reward=reward(given["readings"]), time=now)
     is_ready = bool(values[tags["enabled"]]) and decision.action is not None
     writes = {}
-    if is_ready:  # the tag map lists the requests in the plant file's order
-        writes = dict(zip(tags["request"].values(), decision.action.tolist(), strict=True))
+    if is_ready:
+        actions = zip(live.action_names, decision.action.tolist(), strict=True)
+        writes = {tags["request"][name]: value for name, value in actions}
     writes |= {tags["ready"]: is_ready, tags["heartbeat"]: values[tags["sample"]]}
     for tag, value in writes.items():  # in turn, so that the heartbeat vouches for the others
-        await client.get_node(tag).write_value(value)
+        await client.get_node(tag).write_value(value, await type_of(client, tag))
     return (decision.source, decision.reason) if values[tags["enabled"]] else ("operator", "off")
 
 

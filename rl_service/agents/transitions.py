@@ -128,6 +128,10 @@ class TransitionView(GoalView):
 
     def outcomes(self, rows: np.ndarray) -> goals.Outcomes:
         rows = self.corrections.apply(rows)
+        if not (is_usable := self.usable(rows)).all():  # as a fault, which achieved no goal
+            rows = rows.copy()
+            for name in ("observation", "next_observation", "reward", "discount"):
+                rows[name][~is_usable] = 0
         return goals.step_outcomes(self._spaces.observation, rows)
 
     def relabel(self, items: np.ndarray, change: Relabelling) -> None:

@@ -22,6 +22,7 @@ class Options:
         "refused until it has caught up.",
     )
     strength: float | None = same_option(evaluate.Options, "strength")
+    plant: str | None = option(None, "A plant file whose guards take the place of the run's own.")
     format: str | None = option(
         None, "If unset, as the output's suffix says; with no suffix, saved_model.", choices=FORMATS
     )
@@ -32,6 +33,8 @@ def run(options: Options) -> None:
     policy = read_trained_policy(
         options.run_dir, parse_choice(options.checkpoint), options.strength
     )
+    if options.plant:
+        policy = policy.with_plant(options.plant)
     export_policy(policy, Path(options.output).expanduser(), options.format)
     log.info("Wrote the policy of train step %s to %s.", f"{policy.train_step:,}", options.output)
     if policy.fell_back:

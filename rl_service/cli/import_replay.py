@@ -65,15 +65,20 @@ def run(options: Options) -> None:
         plant,
         load_callable(options.reward) if options.reward else None,
         options.bad_rows,
+        keeps_plant=not _has_simulator(options),
     )
-    log.info(
-        "Imported %s steps. Train from them with --starter_buffer=%s", f"{steps:,}", output_dir
-    )
+    flags = f"--starter_buffer={output_dir}"
+    flags += "" if _has_simulator(options) else " --collect_steps_per_iteration=0"
+    log.info("Imported %s steps. Train from them with %s", f"{steps:,}", flags)
+
+
+def _has_simulator(options: Options) -> bool:
+    return options.env not in (None, NO_SIMULATOR) or not (options.env or options.plant)
 
 
 def _plant(options: Options) -> Plant:
     spec = EnvSpec.of(vars(options))
-    if options.env not in (None, NO_SIMULATOR) or not (options.env or spec.plant):
+    if _has_simulator(options):
         # `chdir` comes back, wherever the simulator goes.
         with contextlib.chdir("."), contextlib.closing(Simulators(spec, Placement())) as envs:
             return envs.plant

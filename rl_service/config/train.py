@@ -241,12 +241,6 @@ def check_consistent(config: TrainConfig) -> None:
     check_backend_name(config.replay_backend)
     check_simulator(config)
     _check_refinement(config)
-    readings = config.plant.get("readings", ()) if isinstance(config.plant, Mapping) else ()
-    if config.replay_sampler == "hindsight" and any("valid" in each for each in readings):
-        raise UsageError(
-            "replay_sampler=hindsight would take a bad reading for a goal, so it cannot go with "
-            "`valid` in the plant file. Drop one of them."
-        )
 
 
 def _check_refinement(config: TrainConfig) -> None:

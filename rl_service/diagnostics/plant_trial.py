@@ -114,13 +114,6 @@ def _judge_info(plant: Plant, conducts: list[Conduct]) -> Iterator[str]:
 
 def _judge_limit(plant: Plant, limit: Limit, trial: PlantTrial) -> Iterator[str]:
     name, policies = brief(limit.name), [trial.random, *filter(None, [trial.controller])]
-    if limit.column is not None:
-        low, high = plant.valid_low[limit.column], plant.valid_high[limit.column]
-        if -math.inf < limit.min <= low or high <= limit.max < math.inf:
-            yield (
-                f"The limit on {name} is not inside its `valid` range, {low:g} to {high:g}, so a "
-                "breach would be taken for a failed sensor. Widen `valid`."
-            )
     share, worst = (policies[-1].limits[limit.name][key] or 0.0 for key in ("share", "worst"))
     reach = f"as far as {worst:.4g} {limit.unit}".rstrip()
     if all(each.limits[limit.name]["share"] == 1 for each in policies):

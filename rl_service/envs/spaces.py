@@ -160,7 +160,7 @@ def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
         if isinstance(value, Mapping):
             numbers |= numbers_in(value, f"{prefix}{key}.")
         elif isinstance(value, int | float):
-            numbers[f"{prefix}{key}"] = float(value)
+            numbers[f"{prefix}{key}"] = float(value) if abs(value) < 1e300 else np.nan
         elif isinstance(value, np.generic | np.ndarray) and value.size == 1:
             numbers |= numbers_in({key: value.item()}, prefix)
     return numbers

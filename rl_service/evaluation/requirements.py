@@ -136,6 +136,8 @@ def requirements_of(scores: Scores, baseline: Scores | None) -> list[Requirement
     for limit in terms.limits:
         breach = scores.limits[limit.name]
         unchecked = None if breach.checked_steps else "no step had a good value of it"
+        if 0 < breach.checked_steps < sum(scores.lengths) / 2:
+            unchecked = "most steps had no good value of it"
         requirements.append(KeepsLimit(limit, breach, unfinished or unchecked))
     for name, margin in terms.no_worse.items():
         parts = [Pair.measured(name, of, scores, baseline) for of in terms.parts(name)]

@@ -16,6 +16,7 @@ from rl_service.collection.observers import EpisodeEvent, Observer, ObserverList
 from rl_service.collection.simulators import Simulators
 from rl_service.config.private import Secrets
 from rl_service.envs.bounds import misfit
+from rl_service.envs.plant import Plant
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import RunError, UsageError
 from rl_service.evaluation.episode_cache import EpisodeCache
@@ -37,6 +38,8 @@ from rl_service.policies.loading import (
     resolve_policy,
     source_checksum,
 )
+from rl_service.policies.stages.guard import Guard, figures_of
+from rl_service.policies.trained import TrainedPolicy
 from rl_service.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -84,6 +87,12 @@ class Runner:
     ) -> PolicyJob:
         """Refuses a policy that does not fit. `folder` keeps every step of those `recorded`."""
         source.bind(self.envs)
+        if source.run and _has_other_guards(source.run, self.envs.plant):
+            log.warning(
+                "%s is scored under other guards than its own. To ship it so, give export-policy "
+                "the same --plant.",
+                source.name,
+            )
         spec = self.settings.spec_for(source)
         if source is CONTROLLER and not spec.controller:
             raise UsageError("There is no controller here to score. Add --controller.")
@@ -184,6 +193,11 @@ class Runner:
             self.envs.close()
             self.envs = Simulators(spec, self._placement)
         self._is_used = True
+
+
+def _has_other_guards(run: TrainedPolicy, plant: Plant) -> bool:
+    own = run.actor.chain.spec.get(Guard.kind) or figures_of(Plant.bind(None, plant.spaces))
+    return plant.has_file and any(own.get(key) != x for key, x in figures_of(plant).items())
 
 
 class _OnProbation(Policy):

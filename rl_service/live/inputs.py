@@ -34,6 +34,8 @@ def numbers(values: Any, size: int, what: str) -> np.ndarray:
 
 def vector(given: Any, space: FlatSpace, names: Sequence[str], what: str) -> np.ndarray:
     """From a sequence in order, a mapping by name, or a value nested as the space is."""
+    if hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118
+        given = dict(given)  # a row of a DataFrame, say
     if isinstance(given, Mapping) and all(name in given for name in names):
         given = [given[name] for name in names]
     elif isinstance(given, Mapping | tuple) and space.leaves[0].path:

@@ -78,6 +78,11 @@ class LiveRun:
         gc.collect()  # or all that tracing left behind would be collected in the middle of a call
         self._background.start()
 
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        """In the order of a decision's flat `action`."""
+        return self._plant.action_names
+
     def __enter__(self) -> Self:
         return self
 
@@ -107,6 +112,11 @@ class LiveRun:
             controller_action = info.get(CONTROLLER_ACTION)
         given = self._action(controller_action, "controller_action")
         reported, kept = self._action(applied, "applied"), self._kept_of(info)
+        if reported is not None and not self._is_plausible(reported):
+            self._warn_once(
+                f"applied is {reported}, which no actuator gives. Such steps are dropped."
+            )
+            reported = np.full_like(reported, np.nan)
         with self._lock:
             if self._is_closed:
                 raise UsageError("This LiveRun is closed. Open another to go on.")
@@ -187,6 +197,12 @@ class LiveRun:
         if given is None:
             return None
         return inputs.vector(given, self._spaces.action, self._plant.action_names, what)
+
+    def _is_plausible(self, action: np.ndarray) -> bool:
+        """An operator may leave the range, but not by more than its width, as a code like -9999."""
+        space = self._spaces.action
+        width = space.high - space.low
+        return not ((action < space.low - width) | (action > space.high + width)).any()
 
     def _kept_of(self, info: Mapping[str, Any]) -> dict[str, Any]:
         """Its numbers, and each column that the policy reads."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_service.config.loading import find_file
 from rl_service.config.text import read_yaml, suggest
+from rl_service.envs.plant.order import require_same_order
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
@@ -95,6 +96,8 @@ class PolicySource:
 
     def bind(self, envs: PolicyHost) -> Policy:
         """The result acts in those environments only, and under their plant file's guards."""
+        if self.run:
+            require_same_order(self.run.names, envs.plant.names, self.name, "the simulator")
         return guarded(self.make(envs), envs.plant, bool(envs.spec.controller))
 
     @property

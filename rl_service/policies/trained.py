@@ -4,7 +4,7 @@ import contextlib
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ import numpy as np
 from rl_service.config.private import Secrets
 from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.envs.plant import Plant
+from rl_service.envs.plant.file import PlantSource
+from rl_service.envs.plant.order import Names
 from rl_service.envs.spaces import FlatSpace, Leaf, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
@@ -31,7 +33,6 @@ from rl_service.storage.lag import newest_with_lag
 from rl_service.storage.run_folder import RunFolder
 from rl_service.storage.state import State, digest
 
-Names = Mapping[str, Sequence[str] | None]  # the simulator's own, for each flat column
 DECISION = "decision"  # the checkpoint part that says whether a run falls back to its controller
 
 
@@ -86,6 +87,12 @@ class TrainedPolicy:
         if not (isinstance(strength, numbers.Real) and 0 <= float(strength) <= 1):
             raise UsageError(f"strength is {strength!r}, but must be a number from 0 to 1.")
         return replace(self, actor=self.actor.with_strength(float(strength)), fell_back=False)
+
+    def with_plant(self, source: PlantSource) -> "TrainedPolicy":
+        """Under that plant file's guards, in the place of its run's."""
+        names = self.names.get("observation"), self.names.get("action")
+        plant = Plant.bind(source, self.actor.spaces, *names)
+        return replace(self, actor=self.actor.with_plant(plant), plant=plant, names=plant.names)
 
     def with_controller(self, controller: Callable[..., Any]) -> "TrainedPolicy":
         if self.strength is None:

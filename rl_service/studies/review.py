@@ -11,6 +11,7 @@ import numpy as np
 
 from rl_service.config.private import Secrets
 from rl_service.envs.plant import Plant
+from rl_service.envs.plant.order import require_same_order
 from rl_service.envs.spaces import CONTROLLER_ACTION, PROPOSED_ACTION, Spaces
 from rl_service.errors import UsageError
 from rl_service.evaluation.logs.blocks import Block, blocks_of
@@ -109,6 +110,7 @@ def _require_fit(policy: TrainedPolicy, steps: StoredSteps, logs: str) -> None:
     """Bounds may differ: a log's come from a plant file, and a policy's from its simulator."""
     if not steps.num_frames:
         raise UsageError(f"{logs} holds no steps yet.")
+    require_same_order(policy.names, steps.names, policy.path, logs)
     ours, theirs = map(_layout, (policy.actor.spaces, steps.spaces))
     if ours != theirs:
         raise UsageError(

@@ -13,6 +13,7 @@ from rl_service.collection.simulators import Simulators
 from rl_service.config.agents import AGENTS
 from rl_service.config.options import plain
 from rl_service.config.private import Secrets, has_text, holds_text, is_private, require_filled_in
+from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.train import INCIDENTAL, TrainConfig, check_consistent, with_one_budget
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
@@ -57,6 +58,9 @@ class Study:
         shared = {name: value for name, value in given.items() if name not in space}
         _require_one_task(shared, space)
         goal = min(spaces.combinations(space) or DEFAULT_TRIALS, DEFAULT_TRIALS)
+        is_offline = not config.collect_steps_per_iteration
+        if config.env == NO_SIMULATOR or (is_offline and config.plant and "env" not in given):
+            raise UsageError("Trials are scored on a simulator. Add --env.")
         if shared.get("eval_interval") == 0:
             raise UsageError("Trials are scored by their evaluations. Leave out --eval_interval.")
         if (shared.get("eval_interval") or 1) > (budget := _train_steps(shared)):

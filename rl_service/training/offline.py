@@ -14,6 +14,7 @@ from rl_service.config.train import TrainConfig
 from rl_service.envs.plant import Plant
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
+from rl_service.networks.ops import NUMPY
 from rl_service.policies.stages.chain import Chain, spec_for
 from rl_service.replay.log.folder import StoredSteps, open_steps
 from rl_service.storage.run_folder import RunFolder
@@ -22,6 +23,7 @@ from rl_service.training.variation import Variation, measure_variation
 log = logging.getLogger(__name__)
 
 ENOUGH = 0.025  # of an action's range: the least variation from which values are learned
+_LEAST_GOOD = 0.05  # of the steps
 _CLONING_RANGE = 0.4, 100.0  # of bc_weight; the first is TD3+BC's own
 # Whoever gives one of these has an agent with critics in mind.
 _FOR_CRITICS = {
@@ -31,8 +33,11 @@ _FOR_CRITICS = {
 
 
 def with_any_simulator(config: TrainConfig, steps: StoredSteps) -> TrainConfig:
-    """The default simulator stays only for steps that may be its own."""
-    if "env" in given_values(config):
+    """The default simulator stays only for steps that may be its own. Logs bring their plant."""
+    given = given_values(config)
+    if steps.plant and "plant" not in given and given.get("env", NO_SIMULATOR) == NO_SIMULATOR:
+        config = dataclasses.replace(config, plant=steps.plant)
+    if "env" in given:
         return config
     if config.plant or steps.spaces.differences(simulators.spaces_of(EnvSpec())):
         return dataclasses.replace(config, env=NO_SIMULATOR)
@@ -40,7 +45,20 @@ def with_any_simulator(config: TrainConfig, steps: StoredSteps) -> TrainConfig:
 
 
 def variation_in(steps: StoredSteps, config: TrainConfig, plant: Plant) -> Variation:
-    return measure_variation(steps, Chain(plant.spaces, spec_for(config, plant)).screen)
+    """Refuses logs of which hardly a step can be learned from."""
+    screen, good, cause = Chain(plant.spaces, spec_for(config, plant)).screen, 0, ""
+    for rows in steps.chunks():
+        passes = screen.passes(NUMPY, {name: rows[name] for name in rows.dtype.names})[:, 0] > 0
+        good += int(passes.sum())
+        for row in rows[~passes][: not cause]:
+            cause = plant.why_fall_back(row["observation"], {}) or "a column is not finite"
+    if cause:
+        bad = f"{steps.num_frames - good:,} of the {steps.num_frames:,} steps in {steps.folder}"
+        account = f"{bad} cannot be learned from. At the first, {cause}."
+        if good < _LEAST_GOOD * steps.num_frames:
+            raise UsageError(f"{account} Check the plant file's `valid` ranges.")
+        log.info("%s", account)
+    return measure_variation(steps, screen)
 
 
 def variation_of_run(run: RunFolder) -> list[float] | None:

@@ -10,6 +10,7 @@ from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.state import State
 from rl_service.training.warm_start import tracked
 
+_FIXED = "That cannot change within a run. Leave out --plant to go on, or use another --run_dir."
 _WAY_ON = "Start a new run with another --run_dir, or go on with --allow_config_change."
 
 
@@ -27,7 +28,8 @@ def stages_to_resume(config: TrainConfig, plant: Plant, last: Checkpoint) -> Sta
         return stored or None
 
     def rate_limited(stages: State) -> list[str]:
-        return [plant.action_names[n] for n in stages.get(Guard.kind, {}).get("shown", ())]
+        rates = stages.get(Guard.kind, {}).get("max_change") or ()
+        return [name for name, rate in zip(plant.action_names, rates, strict=False) if rate]
 
     def limited(stages: State) -> list[str]:
         limits = stages.get(Limits.kind, {}).get("limits", ())
@@ -37,7 +39,9 @@ def stages_to_resume(config: TrainConfig, plant: Plant, last: Checkpoint) -> Sta
 
     for name, of in (("actions with a max_change", rate_limited), ("limits", limited)):
         if of(stored) != of(wanted):
-            refuse_changes([(f"the plant's {name}", of(stored) or "none", of(wanted) or "none")])
+            refuse_changes(
+                [(f"the plant's {name}", of(stored) or "none", of(wanted) or "none")], _FIXED
+            )
 
     stages = with_guards(stored, plant) | {k: x for k, x in wanted.items() if k == Limits.kind}
     unguarded = figures_of(Plant.bind(None, plant.spaces))
@@ -45,7 +49,7 @@ def stages_to_resume(config: TrainConfig, plant: Plant, last: Checkpoint) -> Sta
     changes = [(f"the plant's {key}", old[key], new[key]) for key in old if old[key] != new[key]]
     if changes and not config.allow_config_change:
         refuse_changes(changes, _WAY_ON)
-    return in_order(stages) if changes else stored
+    return in_order(stages) if changes or Guard.kind not in stored else stored
 
 
 def _figures(defaults: State, stages: State) -> State:

@@ -20,7 +20,12 @@ from rl_service.collection.simulators import Simulators
 from rl_service.config.options import REQUIRED, OnResume, fields_of, option, rules_of, same_option
 from rl_service.config.private import holds_text
 from rl_service.config.resume import refuse_changes
-from rl_service.config.simulator import GivenSimulator, SimulatorOptions, check_simulator
+from rl_service.config.simulator import (
+    NO_SIMULATOR,
+    GivenSimulator,
+    SimulatorOptions,
+    check_simulator,
+)
 from rl_service.config.train import TrainConfig
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
@@ -87,6 +92,8 @@ def populate(config: PopulateConfig, observers: Iterable[Observer] = ()) -> int:
         values = vars(config) | settings
         simulator = SimulatorOptions(**{name: values[name] for name in fields_of(SimulatorOptions)})
         check_simulator(simulator)
+        if simulator.env == NO_SIMULATOR:
+            raise UsageError(f"{source.name} has no simulator to take steps in. Add --env.")
         spec = EnvSpec.of(settings | {"plant": config.plant or settings["plant"]})  # for its lines
         envs = Simulators(spec, Placement.of(simulator), simulator.env_restore)
         resources.callback(envs.close)

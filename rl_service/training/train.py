@@ -19,6 +19,7 @@ from rl_service.config.train import TrainConfig, run_dir_of
 from rl_service.envs.answers import EnvTraits
 from rl_service.envs.contents import with_contents
 from rl_service.envs.plant import Plant
+from rl_service.envs.plant.order import require_same_order
 from rl_service.envs.spaces import PROPOSED_ACTION, Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
@@ -154,6 +155,8 @@ class Start:
         plant = Plant.of(self.spec.plant, traits)
         stages = plant_changes.stages_to_resume(config, plant, point.checkpoint) if point else None
         traits = plant.label(traits)
+        if not point and (steps := self._warm_start.steps):
+            require_same_order(plant.names, steps.names, "this run", steps.folder)
         if logs := self._logs():
             self._warm_start.require_columns(Chain(spaces, spec_for(config, plant)))
             config = offline.with_safe_defaults(
@@ -177,6 +180,8 @@ class Start:
             planning.check_early_finish(config, episode_steps, starter)
         folder, stop, resources = self._folder, self._stop, self._resources
         stages = stages or spec_for(config, plant)
+        if live and not point:
+            stages = self._warm_start.with_codes_of_the_source(config, stages)
         notes = {PROPOSED_ACTION: spaces.action.size} if live else {}
         learning = assemble(
             config, agent, spaces, folder.replay, resources, traits, goal_env, stages, notes

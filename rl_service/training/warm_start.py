@@ -14,7 +14,7 @@ from rl_service.envs.spec import EnvSpec
 from rl_service.errors import DamageError, UsageError
 from rl_service.networks.spec import NetworkSpec
 from rl_service.policies.stages.chain import Chain
-from rl_service.policies.stages.guard import Guard
+from rl_service.policies.stages.guard import FIXED, Guard
 from rl_service.progress import Progress
 from rl_service.replay.log.folder import StoredSteps, open_steps
 from rl_service.replay.log.replay_log import ReplayLog
@@ -85,6 +85,16 @@ class WarmStart:
                     f"{steps.folder} has steps with a failed sensor or no reward. Give its "
                     "--plant, so that they are kept out of learning."
                 )
+
+    def with_codes_of_the_source(self, config: TrainConfig, stages: State) -> State:
+        """So that its networks fit under other guards, as when a policy is tried on a plant."""
+        if not self._source or set(config.init_parts) == {"replay"}:
+            return stages
+        theirs = self._source[0].parts["stages"].get(Guard.kind, {})
+        ours = {name: x for name, x in stages[Guard.kind].items() if name not in FIXED}
+        return stages | {
+            Guard.kind: ours | {name: theirs[name] for name in FIXED if name in theirs}
+        }
 
     def require_columns(self, chain: Chain) -> None:
         """Refuses steps that lack what those stages need."""

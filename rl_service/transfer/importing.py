@@ -47,6 +47,7 @@ def import_replay(
     plant: Plant | None = None,
     reward: RewardFunction | None = None,
     bad_rows: str = "refuse",
+    keeps_plant: bool = False,
 ) -> int:
     """Returns the number of steps. `output_dir` appears whole or not at all."""
     plant, bad = plant or Plant.bind(None, spaces), BadRows(source, bad_rows)
@@ -65,7 +66,8 @@ def import_replay(
                 batches = with_rewards(batches, spaces, reward)
             if (first := next(batches, None)) is None:
                 raise UsageError(f"{source} holds no complete step, so there is nothing to import.")
-            return write_steps(output_dir, spaces, itertools.chain([first], batches))
+            steps = itertools.chain([first], batches)
+            return write_steps(output_dir, spaces, steps, plant if keeps_plant else None)
     except DamageError as error:  # Nothing of ours is harmed: this input is simply refused.
         raise UsageError(str(error)) from error
 

@@ -193,7 +193,6 @@ def test_the_text_has_a_row_for_each_limit_and_guard(capfd):
     ("env", "plant", "warning"),
     [
         ("Watched", "limits: {level: {min: 273}}", "broken on every step"),
-        ("Watched", "readings: {level: {valid: [-1, 1]}}\nlimits: {level: {max: 2}}", "not inside"),
         ("Sparing", "no_worse: {power: 0%}", "info had no finite 'power'"),
     ],
 )

@@ -79,3 +79,11 @@ def test_the_preset_describes_the_heater():
     plant = Plant.bind("heater_plant", spaces, env.observation_names, env.action_names)
     assert (plant.period, plant.tracks) == (physics.STEP_SECONDS, (Track(0, 1),))
     assert all(plant.reading_units + plant.action_units)
+
+
+@pytest.mark.parametrize("outlet", [-9999, 9999, np.nan])
+def test_the_pid_leaves_a_failed_sensor_to_the_fallback_and_forgets_it(outlet):
+    good, shaken, calm = np.float32([40, 45, 6, 12, 30]), PID(), PID()
+    assert shaken(good) == calm(good)
+    assert np.isnan(shaken(np.float32([outlet, *good[1:]])))
+    assert shaken(good) == calm(good)

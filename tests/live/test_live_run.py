@@ -7,6 +7,7 @@ import signal
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from rl_service import LiveRun, TrainConfig, load_policy
@@ -159,6 +160,29 @@ def test_the_first_step_after_a_gap_keeps_the_rate_from_where_the_valve_is(run_d
         assert act(2000, 80, applied=[40]) == pytest.approx(40 + MAX_CHANGE, abs=1e-3)
     with live_run(run_dir, "shadow") as live:
         assert act(2000 + PERIOD, 80) == pytest.approx(40 + 2 * MAX_CHANGE, abs=1e-3)
+
+
+def test_a_failed_read_back_moves_no_actuator_and_a_series_goes_by_its_labels(run_dir):
+    tank = Tank()
+    with live_run(run_dir, "shadow") as live:
+        tank.poll(live, 3)
+        for code in (-9999, 32767):
+            before, (decision,) = tank.valve, tank.poll(live, applied=[code])
+            assert abs(decision.action.item() - before) <= MAX_CHANGE
+        tank.poll(live, readings=pd.Series({"tick": tank.tick, "level": 47.0}))
+    assert tank.check(rows(run_dir)) == [0, 1, 4]
+
+
+def test_a_policy_starts_on_the_plant_under_tighter_guards_than_it_knew(tmp_path, run_dir):
+    train(tmp_path / "source", env="Pendulum-v1")
+    given = dict.fromkeys(OPTIONS) | {"replay_backend": "tf_uniform"}
+    given |= {
+        "init_from": str(tmp_path / "source"),
+        "plant": {"actions": {"u": {"max_change": 0.01}}},
+    }
+    for _ in range(2):
+        with live_run(run_dir, "fixed", **given) as live:
+            assert live.act([1, 0, 0], applied=[1.9]).action == pytest.approx(1.89, abs=1e-4)
 
 
 def test_a_kill_loses_no_step_and_the_restart_learns_what_was_owed(run_dir):

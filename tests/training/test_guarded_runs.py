@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import rl_service
+from goal_kit import Slider
+from rl_service.cli.main import run_command
 from rl_service.errors import RunError, UsageError
 from rl_service.training.inspection import inspect_run
 from rl_service.training.populate import PopulateConfig, populate
@@ -28,6 +30,15 @@ from support.training_runs import (
 PLANTS = "support.guarded_plants"
 TANK = {"env": f"{PLANTS}:Tank", "plant": PLANT, "env_kwargs": {"bad": "nan"}}
 REFINE = {"agent": "refine", "controller": f"{PLANTS}:steady", "train_steps": 170}
+
+
+class Glitching(Slider):
+    def step(self, action):
+        observation, *rest = super().step(action)
+        self._count = getattr(self, "_count", 0) + 1
+        if self._count % 5 == 0:
+            observation = observation | {"achieved_goal": np.nan * observation["achieved_goal"]}
+        return observation, *rest
 
 
 def changed(*path, to):
@@ -225,6 +236,25 @@ def test_a_resume_takes_new_figures_only_when_allowed_and_no_new_inputs(tmp_path
     assert rl_service.load_policy(tmp_path).actor.chain.spec["guard"]["max_change"] == [2]
 
 
-def test_hindsight_refuses_valid_ranges(tmp_path):
-    with pytest.raises(UsageError, match="bad reading for a goal"):
-        train(tmp_path, **TANK, replay_sampler="hindsight")
+def test_hindsight_takes_no_bad_reading_for_a_goal(tmp_path):
+    options = {"env": f"{__name__}:Glitching", "replay_sampler": "hindsight"}
+    result = train(tmp_path, **options, plant={"period": "1 s"})
+    assert result.breaches["fallback_steps"] > 3 and result.train_step == TINY["train_steps"]
+
+
+def test_a_limit_that_a_failed_sensor_would_hide_is_refused_or_not_met(tmp_path):
+    with pytest.raises(UsageError, match=r"limits.level.*not inside.*-5 to 5"):
+        train(tmp_path, **TANK | {"plant": changed("limits", "level", "max", to=6)})
+    blind = TANK | {"env_kwargs": {"bad": 9, "fails_at": list(range(3, STEPS))}}
+    result = rl_service.ExperimentEvaluator(f"{PLANTS}:steady", **blind).evaluate(2)
+    assert [each.met for each in result.requirements] == [False, True]
+
+
+def test_an_export_takes_the_guards_that_were_evaluated(tmp_path, caplog):
+    train(run := tmp_path / "run", **TANK | {"plant": {"period": "1 s"}, "env_kwargs": {}})
+    (plant := tmp_path / "calm.yaml").write_text("actions: {valve: {max_change: 2.75}}")
+    rl_service.ExperimentEvaluator(run, plant=str(plant)).evaluate(1)
+    assert "give export-policy the same --plant" in caplog.text
+    flags = [f"--run_dir={run}", f"--plant={plant}", "--format=c", f"--output={tmp_path / 'c'}"]
+    assert run_command(["export-policy", *flags]) == 0
+    assert "2.75" in (tmp_path / "c" / "policy.h").read_text()

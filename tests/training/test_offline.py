@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import rl_service
+from rl_service.cli.main import run_command
+from rl_service.envs.heater import HeaterEnv
 from rl_service.envs.plant import spaces_of
 from rl_service.envs.spaces import CONTROLLER_ACTION, Spaces
 from rl_service.errors import UsageError
@@ -175,3 +177,36 @@ def test_the_states_of_one_long_episode_are_those_of_a_step_at_a_time(tmp_path):
         return np.concatenate([view.items(find_windows(part, 1)[0]) for part in parts])
 
     np.testing.assert_array_equal(items(len(rows)), items(1))
+
+
+@pytest.fixture
+def imported(tmp_path):
+    """A heater's log, whose plant file has the set point first."""
+    names = "setpoint", "outlet", "flow", "inlet", "last_power"
+    plant = (
+        f"readings: [{', '.join(names)}]\nactions: {{power: {{range: [0, 100], max_change: 9}}}}"
+    )
+    (tmp_path / "plant.yaml").write_text(plant)
+    lines = [f"time,{','.join(names)},power,reward"]
+    lines += [f"2026-01-13 10:00:{n:02},40,{n},5,12,30,{n},0" for n in range(60)]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    flags = [f"--input={tmp_path}/log.csv", f"--plant={tmp_path}/plant.yaml"]
+    assert run_command(["import-replay", *flags, f"--output_dir={tmp_path}/log"]) == 0
+    return OFFLINE | {"starter_buffer": f"{tmp_path}/log", "agent": "ddpg", "train_steps": 2}
+
+
+def test_logs_bring_their_plant_file_and_names_in_another_order_are_refused(tmp_path, imported):
+    resume(run := tmp_path / "run", **imported)
+    assert rl_service.load_policy(run).actor.chain.spec["guard"]["max_change"] == [9]
+    with pytest.raises(
+        UsageError, match=r"'setpoint' is reading 0 of .*reading 1 of the simulator"
+    ):
+        rl_service.ExperimentEvaluator(run, env="rl_service/Heater-v0").evaluate(1)
+    with pytest.raises(UsageError, match="'outlet' is reading 0 of this run"):
+        resume(tmp_path / "other", **imported, plant={"readings": HeaterEnv.observation_names})
+
+
+def test_logs_with_no_valid_reading_are_refused(tmp_path, imported):
+    readings = [{"setpoint": {"valid": [273, 373]}}, "outlet", "flow", "inlet", "last_power"]
+    with pytest.raises(UsageError, match=r"59 of the 59 steps.*'setpoint' is 40"):
+        resume(tmp_path / "run", **imported, plant={"readings": readings})

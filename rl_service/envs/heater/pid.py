@@ -29,6 +29,8 @@ class PID:
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         outlet, setpoint, _, _, last_power = map(float, observation)
+        if not 0 <= outlet <= 250:  # The sensor has failed: leave the step to the fallback.
+            return np.full(1, np.nan, np.float32)
         proportional = self.gain * (self.setpoint_weight * setpoint - outlet)
         if self._last_outlet is None:
             self._last_outlet, self._integral = outlet, last_power - proportional

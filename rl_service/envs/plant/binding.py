@@ -170,6 +170,10 @@ class Plant:
         return values
 
     @property
+    def names(self) -> dict[str, list[str]]:
+        return {"observation": list(self.reading_names), "action": list(self.action_names)}
+
+    @property
     def results(self) -> dict[str, int]:
         """The columns that replay records for the limits on numbers in `info`."""
         return {limit.name: 1 for limit in self.limits if limit.column is None}
@@ -271,7 +275,19 @@ def _limits(entries: Sequence[Entry], readings: Columns, section: Place) -> Iter
             _require_one_unit(unit, readings, column, place / "unit")
             name, unit = readings.names[column], unit or readings.units[column]
         low, high = entry.get("min", -math.inf), entry.get("max", math.inf)
+        if column is not None and column in readings.entries:
+            _require_visible(low, high, readings.entries[column].get("valid"), place)
         yield Limit(name, column, low, high, quantities.share(entry["share"]), unit)
+
+
+def _require_visible(low: float, high: float, valid: Sequence[Any] | None, place: Place) -> None:
+    least, most = valid or (None, None)
+    least, most = -math.inf if least is None else least, math.inf if most is None else most
+    if -math.inf < low < least or most < high < math.inf or (low <= least and most <= high):
+        place.refuse(
+            f"it is not inside the reading's `valid` range, {least:g} to {most:g}, so a breach "
+            "would be taken for a failed sensor. Widen `valid`."
+        )
 
 
 def _require_one_unit(unit: str, readings: Columns, column: int, place: Place) -> None:

@@ -4,11 +4,13 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from rl_service.config.simulator import NO_SIMULATOR
+from rl_service.envs.plant import Plant
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
 from rl_service.replay.log.journal_tail import JournalTail
@@ -19,6 +21,7 @@ from rl_service.storage import files
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.journal_format import Backlog
 from rl_service.storage.run_folder import RunFolder
+from rl_service.storage.state import State
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,8 @@ class StoredSteps:
     spaces: Spaces
     segments: SegmentFolder
     journaled: np.ndarray | None = None  # rows beyond the commit
+    plant: State | None = None  # the plant file, if that and no simulator gave the spaces
+    names: State = field(default_factory=dict)  # of the readings and actions, where they are known
 
     @classmethod
     def at(cls, folder: Path, metadata: ReplayMetadata) -> "StoredSteps":
@@ -50,11 +55,15 @@ class StoredSteps:
                 "or a folder from populate or import-replay."
             )
         spaces = Spaces.from_description(metadata.data_spec)
-        return cls(folder, metadata, spaces, SegmentFolder(folder, spaces.step_dtype))
+        known = {name: metadata.owner[name] for name in metadata.owner.keys() & {"plant", "names"}}
+        return cls(folder, metadata, spaces, SegmentFolder(folder, spaces.step_dtype), **known)
 
     @classmethod
     def of_checkpoint(cls, run: RunFolder, checkpoint: Checkpoint) -> "StoredSteps":
-        return cls.at(run.replay, ReplayMetadata.from_json(checkpoint.replay, checkpoint.path))
+        steps = cls.at(run.replay, ReplayMetadata.from_json(checkpoint.replay, checkpoint.path))
+        config, names = (checkpoint.parts.get(name, {}) for name in ("config", "names"))
+        plant = config.get("plant") if config.get("env") == NO_SIMULATOR else None
+        return replace(steps, plant=plant, names=names)
 
     @property
     def num_frames(self) -> int:
@@ -112,7 +121,10 @@ def _newest_commit(path: str | os.PathLike[str]) -> tuple[StoredSteps, JournalTa
 
 
 def write_steps(
-    folder: str | os.PathLike[str], spaces: Spaces, chunks: Iterable[np.ndarray]
+    folder: str | os.PathLike[str],
+    spaces: Spaces,
+    chunks: Iterable[np.ndarray],
+    plant: Plant | None = None,
 ) -> int:
     """Makes a new buffer folder, which appears whole or not at all. Returns its step count."""
     target = Path(folder).expanduser().absolute()
@@ -122,5 +134,6 @@ def write_steps(
         replay = ReplayLog(temporary, spaces.step_dtype, empty_metadata(spaces, sys.maxsize))
         for rows in chunks:
             replay.append(rows)
-        replay.seal().fitted().publish(temporary)
+        owner = {"plant": dict(plant.values), "names": plant.names} if plant else {}
+        replace(replay.seal().fitted(), owner=owner).publish(temporary)
     return replay.num_rows

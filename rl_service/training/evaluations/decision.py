@@ -13,9 +13,7 @@ from rl_service.storage.state import State
 
 _CONFIDENCE = 0.85  # one-sided, and low: a gain forgone costs less than a loss that is shipped
 _LONE_LOSS = 0.01  # of the controller's return, where one pair leaves no spread to judge by
-_STRAY = (
-    0.002  # of the steps: so few breaches more than the controller's are luck, in a short trial
-)
+_STRAY = 0.002  # of the steps: a difference in breaches as small as this is luck, in a short trial
 
 
 def arm_of(scores: Scores) -> State:
@@ -87,8 +85,8 @@ class PairedTrial:
     def keeps_more(self) -> bool:
         """Whether the policy keeps every limit, where the controller breaks one."""
         policy, controller = (
-            any(x[side] > x["allowed_share"] for x in self.limits.values())
-            for side in ("policy", "controller")
+            any(x[side] > x["allowed_share"] + stray for x in self.limits.values())
+            for side, stray in (("policy", 0), ("controller", _STRAY))
         )
         return controller and not policy
 
