@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from typing import Any
 
 import numpy as np
 from common import row
+from matplotlib.figure import Figure
 from peers import FOLDER, peer_python
 
 from rl_service import Observer, TrainConfig, load_policy, train
@@ -125,6 +127,26 @@ def print_tables(results: list[Result]) -> None:
         )
 
 
+def draw(results: list[Result], path: Path) -> None:
+    """A panel for each plant: every run of refine, and a line through the medians."""
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    plants = grouped([each for each in results if each["variant"] == "refine"], "plant")
+    for place, ((plant,), runs) in enumerate(plants.items(), 1):
+        axes = figure.add_subplot(math.ceil(len(plants) / 4), 4, place, title=plant)
+        medians = {0: 0.0}  # an untrained policy is the PID
+        for (steps,), own in sorted(grouped(runs, "steps").items()):
+            medians[steps] = statistics.median(each["share"] for each in own)
+        axes.axhline(0, color="grey", label="the PID")
+        axes.axhline(1, color="grey", linestyle="--", label="the MPC")
+        axes.plot(medians.keys(), medians.values(), color="C0", label="the median")
+        axes.scatter(*([x[name] for x in runs] for name in ("steps", "share")), label="a run")
+        axes.set_xticks(list(medians))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.supxlabel("Simulator steps of the run")
+    figure.supylabel("Share of the gap closed")
+    figure.savefig(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plants", nargs="*", default=PLANTS, help="none: only print the tables")
@@ -133,6 +155,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--results", type=Path, default=Path("against_pid.jsonl"))
     parser.add_argument("--plant_python", type=Path, help="one that has plants/requirements.txt")
+    parser.add_argument("--figure", type=Path, default=Path("against_pid.png"))
     args = parser.parse_args()
 
     def stored() -> list[Result]:
@@ -143,7 +166,7 @@ def main() -> None:
         own = HERE / "requirements.txt", FOLDER.with_name(".venv-plants")
         python = args.plant_python or peer_python(*own)
         facts = json.loads(subprocess.check_output([python, HERE / f"{MODULE}.py", *args.plants]))
-        args.results = args.results.absolute()
+        args.results, args.figure = args.results.absolute(), args.figure.absolute()
         os.chdir(HERE)  # where the simulator's Python finds the module
     for variant, steps, seed, plant in itertools.product(
         args.variants, args.steps, args.seeds, args.plants
@@ -153,6 +176,8 @@ def main() -> None:
             with args.results.open("a") as file:
                 print(json.dumps(result), file=file)
     print_tables(stored())
+    if any(each["variant"] == "refine" for each in stored()):
+        draw(stored(), args.figure)
 
 
 if __name__ == "__main__":
