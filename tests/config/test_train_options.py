@@ -51,7 +51,7 @@ def test_text_means_the_same_in_a_flag_and_in_yaml(tmp_path, name, text, value):
         ("gamma: .nan", "must be a number"),
         ("gamma:", "gamma is empty"),
         ("windows: []", "is a schedule policy"),
-        ("agent:", "agent is empty, but must be one of sac, frugal, refine, ddpg, td3"),
+        ("agent:", "agent is empty, but must be one of sac, frugal, refine, imitate, ddpg"),
         ("batch_size: yes", "whole number"),
         ("batch_size: 0", "at least 1"),
         ("train_steps: 9223372036854775808", r"smaller than 2\^63"),
@@ -93,7 +93,7 @@ def test_what_shapes_the_stored_state_cannot_change():
     fields = fields_of(TrainConfig).values()
     fixed = {field.name for field in fields if rules_of(field).on_resume is OnResume.FIXED}
     assert fixed == {
-        "reach",
+        *("reach", "increments"),
         *("agent", "hidden_sizes", "n_step", "normalize_observations"),
         *("critic_hidden_sizes", "activation", "layer_norm", "history"),
     }

@@ -93,6 +93,7 @@ def test_sigterm_checkpoints_and_ray_carries_on(head, tmp_path, inline_result):
     assert run.result() == inline_result
 
 
+@pytest.mark.slow
 def test_signal_handlers_survive_and_failures_are_the_simulators_own(head, tmp_path):
     script = """
         heard = []

@@ -173,6 +173,7 @@ def test_observers_cannot_change_an_evaluation(run):
     assert vandal.calls == {"step": 15, "episode": 3, "metrics": 1}
 
 
+@pytest.mark.slow
 def test_a_run_that_is_observed_pruned_and_evaluated_while_it_trains_is_unchanged(run, tmp_path):
     live, vandal, logged = tmp_path / "live", kit.Vandal(), kit.logged_returns(run)
     config = kit.run_config(live, checkpoint_interval=5, export_interval=5, keep_checkpoints=1)

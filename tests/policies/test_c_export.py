@@ -224,7 +224,7 @@ def test_a_stage_may_use_any_operator(tmp_path, monkeypatch):
 
 def test_every_operation_is_written_for_c():
     inherited = {name for name in vars(Ops) if not name.startswith("_")} - vars(COps).keys()
-    assert inherited == {"wide", "clip"}
+    assert inherited == {"wide", "clip", "is_surely_set"}
 
 
 def assert_agrees_over_ten_thousand_steps(policy, folder):

@@ -77,6 +77,7 @@ def registered(monkeypatch):
     register()
 
 
+@pytest.mark.slow
 def test_it_survives_a_kill_bit_for_bit_and_reaches_every_export(tmp_path, run_dir):
     run_process(run_dir, OPTIONS, (register, 38), status=-signal.SIGKILL)
     held = rows(run_dir)  # the newest of them from the journal

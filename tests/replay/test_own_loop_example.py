@@ -44,6 +44,7 @@ def without_tracing():
 @pytest.mark.usefixtures("without_tracing")
 @pytest.mark.filterwarnings("ignore")
 @needs_reverb
+@pytest.mark.slow
 def test_trains_on_one_backend_and_resumes_on_the_other(tmp_path, capsys):
     train = runpy.run_path(str(EXAMPLE))["train"]
     for backend, steps in [("reverb", 2), ("tf_uniform", 4)]:

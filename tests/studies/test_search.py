@@ -69,8 +69,12 @@ def test_each_agent_has_a_space_that_leaves_set_options_alone(tmp_path, agent):
     study = Study.plan(tmp_path, options, {}, None)
     assert study.space.keys() == default_space(agent, ()).keys() - {"gamma"}
     config = study.config_of(study.add_trial(SearchState(study.space, 0, []).draw()))
+    assert config["gamma"] == 0.5
+    if agent == "imitate":
+        assert config.keys() >= {"increments", "hidden_sizes"}
+        return
     _, start, end, steps = config["learning_rate"].split(":")
-    assert float(end) == pytest.approx(float(start) / 10) and config["gamma"] == 0.5
+    assert float(end) == pytest.approx(float(start) / 10)
     assert (
         int(steps) == 9 * config["eval_interval"] == 9000 * config.get("updates_per_iteration", 1)
     )

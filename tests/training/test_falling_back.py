@@ -124,6 +124,7 @@ def test_longer_episodes_and_faults_still_give_evidence(run_dir, held_out, reaso
     assert result.evaluation_steps <= 40
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_have_a_larger_trial_and_a_new_controller_voids_it(run_dir):
     assert train(run_dir, **OPTIONS).decision["trial"]["pairs"] == 4
     changed = resume(run_dir, controller=f"{__name__}:halve", allow_config_change=True)

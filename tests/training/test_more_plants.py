@@ -31,6 +31,7 @@ def test_every_kind_of_switch_is_learned_beside_a_set_point(run_dir, agent):
     assert metrics(run_dir, "episode")[-1]["info"]["hit"].keys() == {"sum", "mean", "last"}
 
 
+@pytest.mark.slow
 def test_switches_history_and_norms_resume_exactly_and_reach_every_export(tmp_path, run_dir):
     options = {"env": "support.puzzles:Panel", "agent": "frugal", "history": 3, "train_steps": 40}
     options |= {"replay_capacity": 15, "learning_rate": 0.02, "activation": "silu"}

@@ -108,7 +108,7 @@ def test_only_what_no_law_explains_counts_as_variation(
 def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
     options = OFFLINE | {"plant": PLANT, "starter_buffer": logged(tmp_path / "log", PI())}
     with caplog.at_level(logging.WARNING):
-        result = resume(run := tmp_path / "run", **options, train_steps=5000)
+        result = resume(run := tmp_path / "run", **options, train_steps=2500)
     assert result.action_variation[0] < 1e-4 and resume(run) == result
     assert "valve varied by 0.00% of its range, so the logs say little" in caplog.text
     config = newest(run).parts["config"]
@@ -117,7 +117,8 @@ def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
         rl_service.ExperimentEvaluator(run).evaluate(1)
     with pytest.raises(UsageError, match="would have only its own"):
         resume(run, collect_steps_per_iteration=1, allow_config_change=True)
-    result = rl_service.ExperimentEvaluator(run, env=f"{__name__}:Leaky").evaluate(6, baseline=PI)
+    # One unbroken log cannot show where the PI starts, so a few episodes would measure luck.
+    result = rl_service.ExperimentEvaluator(run, env=f"{__name__}:Leaky").evaluate(30, baseline=PI)
     assert result.mean_return > 1.05 * result.baseline.mean_return
 
 

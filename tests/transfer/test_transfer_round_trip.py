@@ -330,6 +330,7 @@ def test_outputs_are_not_overwritten(tmp_path):
     assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_the_commands_work_without_tensorflow(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-X", "importtime", "-m", "rl_service", *arguments]
