@@ -5,7 +5,10 @@
 
 All are evaluated every 1,000 simulator steps, and arrive when ten episodes average 4,500. Wall time
 runs from the launch, less the time spent evaluating. A peer is stopped once it has used both more
-steps than `frugal` did and three times its time, or after an hour.
+steps than any seed of `frugal` did and three times its time, or after an hour.
+
+Each runner's result is added to --results as it ends, and one that is there already does not run
+again. So the same command carries a stopped race on; use the same machine and the same --cores.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import dataclasses
 import json
 import os
 import queue
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,18 +33,30 @@ from peers import add_peer_python_flag, peer_python
 LONGEST_SECONDS = 3600
 HEAD_START = 3  # times our wall time
 
+Rule = Callable[[Mark], bool]
+
 
 @dataclasses.dataclass(frozen=True)
 class Result:
+    name: str
+    seed: int
     marks: list[Mark]
     outcome: str
+
+
+def stored(path: Path) -> dict[tuple[str, int], Result]:
+    lines = map(json.loads, path.read_text().splitlines())
+    results = (Result(**line | {"marks": [Mark(**x) for x in line["marks"]]}) for line in lines)
+    return {(each.name, each.seed): each for each in results}
 
 
 class Track:
     """Lends each runner its cores."""
 
-    def __init__(self, cores: int | None, seed: int, budget: int) -> None:
-        self._arguments, self._free = (str(seed), str(budget)), queue.Queue[list[str]]()
+    def __init__(self, cores: int | None, budget: int, results: Path) -> None:
+        self._budget, self._free = budget, queue.Queue[list[str]]()
+        results.touch()
+        self._results, self._ended = results, stored(results)
         if cores is None:
             self._free.put([])
         else:
@@ -49,25 +65,34 @@ class Track:
                 self._free.put(["taskset", "--cpu-list", ",".join(allowed[start : start + cores])])
         self.lanes = self._free.qsize()
 
-    def run(self, name: str, python: str | Path, is_beaten: Callable[[Mark], bool]) -> Result:
+    def result(self, name: str, seed: int, python: str | Path, is_beaten: Rule) -> Result:
+        if not (result := self._ended.get((name, seed))):
+            result = Result(name, seed, *self._run(name, seed, python, is_beaten))
+            with self._results.open("a") as file:
+                file.write(json.dumps(dataclasses.asdict(result)) + "\n")
+        return result
+
+    def _run(
+        self, name: str, seed: int, python: str | Path, is_beaten: Rule
+    ) -> tuple[list[Mark], str]:
         marks = []
-        with self._launched(name, python) as reports:
+        with self._launched(name, seed, python) as reports:
             for mark in reports:
-                print(name, mark, file=sys.stderr, flush=True)
+                print(name, seed, mark, file=sys.stderr, flush=True)
                 marks.append(mark)
                 if mark.score >= GOAL:
-                    return Result(marks, "arrived")
+                    return marks, "arrived"
                 if is_beaten(mark):
-                    return Result(marks, "stopped: more steps, and three times the time")
+                    return marks, "stopped: more steps, and three times the time"
                 if mark.seconds >= LONGEST_SECONDS:
-                    return Result(marks, "stopped after an hour")
-        return Result(marks, "spent its budget")
+                    return marks, "stopped after an hour"
+        return marks, "spent its budget"
 
     @contextlib.contextmanager
-    def _launched(self, name: str, python: str | Path) -> Iterator[Iterator[Mark]]:
+    def _launched(self, name: str, seed: int, python: str | Path) -> Iterator[Iterator[Mark]]:
         module = "contestants.race_sbx" if name in PEERS else "contestants.race_ours"
         pinning = self._free.get()
-        command = [*pinning, python, "-m", module, name, *self._arguments]
+        command = [*pinning, python, "-m", module, name, str(seed), str(self._budget)]
         options = {"env": variables(Job()), "stdout": subprocess.PIPE, "text": True}
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -86,27 +111,39 @@ class Track:
                 self._free.put(pinning)
 
 
-def race(track: Track, python: Path | None) -> dict[str, Result]:
+def race(track: Track, seeds: list[int], python: Path | None) -> list[Result]:
+    """The peers run on the first seed alone."""
     with ThreadPoolExecutor(track.lanes) as pool:
-        ours = pool.submit(track.run, "frugal", sys.executable, lambda _: False)
+        ours = [
+            pool.submit(track.result, "frugal", seed, sys.executable, lambda _: False)
+            for seed in seeds
+        ]
 
         def is_beaten(mark: Mark) -> bool:
-            if not ours.done() or (goal := ours.result().marks[-1]).score < GOAL:
-                return False
-            return mark.steps > goal.steps and mark.seconds > HEAD_START * goal.seconds
+            ends = [each.result().marks[-1] for each in ours if each.done()]
+            return len(ends) == len(ours) and all(
+                end.score >= GOAL
+                and mark.steps > end.steps
+                and mark.seconds > HEAD_START * end.seconds
+                for end in ends
+            )
 
-        peers = {name: pool.submit(track.run, name, python, is_beaten) for name in PEERS if python}
-        return {name: each.result() for name, each in {"frugal": ours, **peers}.items()}
+        peers = [
+            pool.submit(track.result, name, seeds[0], python, is_beaten) for name in PEERS if python
+        ]
+        return [each.result() for each in ours + peers]
 
 
-def table(results: dict[str, Result]) -> Iterator[str]:
-    yield row("Agent", "Simulator steps", "Seconds", "Times frugal's", "Best return", "Outcome")
-    yield "|---|--:|--:|--:|--:|---|"
-    for name, result in results.items():
+def table(results: list[Result]) -> Iterator[str]:
+    ours = statistics.median(x.marks[-1].seconds for x in results if x.name == "frugal")
+    figures = "Simulator steps", "Seconds", "Times frugal's", "Best return"
+    yield row("Agent", "Seed", *figures, "Outcome")
+    yield "|---|--:|--:|--:|--:|--:|---|"
+    for result in results:
         last, best = result.marks[-1], max(mark.score for mark in result.marks)
-        ratio = last.seconds / results["frugal"].marks[-1].seconds
+        ratio = last.seconds / ours
         figures = f"{last.steps:,}", f"{last.seconds:,.0f}", f"{ratio:.1f}", f"{best:,.0f}"
-        yield row(name, *figures, result.outcome)
+        yield row(result.name, str(result.seed), *figures, result.outcome)
 
 
 def main() -> None:
@@ -114,7 +151,8 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cores", type=int, help="for each runner (all)")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="peers take the first")
+    parser.add_argument("--results", type=Path, default=Path("race.jsonl"))
     parser.add_argument("--budget", type=int, default=20_000, help="frugal's simulator steps")
     parser.add_argument("--no_peers", action="store_true")
     add_peer_python_flag(parser)
@@ -122,7 +160,7 @@ def main() -> None:
     if options.cores is not None and not 1 <= options.cores <= len(os.sched_getaffinity(0)):
         parser.error("--cores must be from 1 to the number that this machine has")
     python = None if options.no_peers else options.peer_python or peer_python()
-    results = race(Track(options.cores, options.seed, options.budget), python)
+    results = race(Track(options.cores, options.budget, options.results), options.seeds, python)
     print(f"{hardware()}.\n", *table(results), sep="\n")
 
 

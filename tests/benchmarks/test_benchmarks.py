@@ -53,3 +53,6 @@ def test_a_benchmark_runs(name, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=variables, **options)
     assert done.returncode == 0, done.stderr
     assert re.search(expected, done.stdout), done.stdout
+    if name == "race":  # nobody runs twice
+        again = subprocess.run(command, cwd=tmp_path, env=variables, **options)
+        assert (again.stdout, again.stderr) == (done.stdout, "")

@@ -64,6 +64,19 @@ def test_ray_workers_give_the_same_run_quietly(head, tmp_path, inline_result):
 
 
 @pytest.mark.slow
+def test_so_does_a_guarded_run_on_a_controller_with_memory(head, tmp_path, tmp_path_factory):
+    (plant := tmp_path / "plant.yaml").write_text("actions:\n  gas: {max_change: 0.1}\n")
+    options = {"env": "support.controllers:Oven", "env_kwargs": {}, "plant": str(plant)}
+    options["controller"] = "support.controllers:Dithering"
+    inline, on_ray = WorkerRun(tmp_path_factory.mktemp("inline")), WorkerRun(tmp_path, head)
+    with mock.patch("support.training_learner.is_wanted", False):
+        inline.train(**options)
+    on_ray.train(**options, **ON_RAY)
+    assert on_ray.result() == inline.result()
+    assert on_ray.rows()["controller_action"].std() > 0
+
+
+@pytest.mark.slow
 def test_so_does_a_run_whose_actor_and_trainer_are_killed(head, tmp_path, inline_result):
     run = WorkerRun(tmp_path, head)
     run.site.lay("hang", step=4)
