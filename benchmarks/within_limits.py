@@ -1,4 +1,4 @@
-"""Trains on two plants where breaking a limit pays, and counts the steps on which it is broken.
+"""Trains on plants where breaking a limit pays, and counts the steps on which it is broken.
 
 Each result is added to --results as it ends, and one that is there already is not run again.
 """
@@ -18,11 +18,18 @@ from rl_service import ExperimentEvaluator, TrainConfig, train
 from rl_service.config.text import read_yaml
 
 HERE = Path(__file__).resolve().with_name("plants")
+HEATER = {"env": "rl_service/Heater-v0", "controller": "rl_service.envs.heater:PID"}
 PLANTS = {
-    "heater": {"env": "rl_service/Heater-v0", "controller": "rl_service.envs.heater:PID"},
     "reactor": {"env": "pc_gym_reactor:make_limited", "controller": "pc_gym_reactor:LimitedPID"},
+    "heater_190": HEATER,
+    "heater": HEATER,
 }
-FILES = {"heater": HERE.parents[1] / "configs/heater_plant.yaml", "reactor": HERE / "reactor.yaml"}
+HEATER_FILE = read_yaml(HERE.parents[1] / "configs/heater_plant.yaml")
+FILES = {
+    "reactor": read_yaml(HERE / "reactor.yaml"),
+    "heater_190": HEATER_FILE | {"limits": {"element": {"max": 190}}},
+    "heater": HEATER_FILE,
+}
 VARIANTS = "refine", "no_limit", "frugal"
 KEY = "plant", "variant", "seed", "steps"
 
@@ -30,7 +37,7 @@ Result = dict[str, Any]
 
 
 def run(job: Result, episodes: int, python: Path | None) -> Result:
-    plant = read_yaml(FILES[job["plant"]])
+    plant = FILES[job["plant"]]
     where = {"env_python": str(python)} if job["plant"] == "reactor" else {}
     options = PLANTS[job["plant"]] | where | {"env_steps": job["steps"], "seed": job["seed"]}
     options["plant"] = plant | ({"limits": {}} if job["variant"] == "no_limit" else {})
