@@ -8,7 +8,7 @@ runs from the launch, less the time spent evaluating. A peer is stopped once it 
 steps than any seed of `frugal` did and three times its time, or after an hour.
 
 Each runner's result is added to --results as it ends, and one that is there already does not run
-again. So the same command carries a stopped race on; use the same machine and the same --cores.
+again. So the same command carries a stopped race on; keep the machine, --cores and --budget.
 """
 
 import argparse
@@ -136,8 +136,8 @@ def race(track: Track, seeds: list[int], python: Path | None) -> list[Result]:
 
 def table(results: list[Result]) -> Iterator[str]:
     ours = statistics.median(x.marks[-1].seconds for x in results if x.name == "frugal")
-    figures = "Simulator steps", "Seconds", "Times frugal's", "Best return"
-    yield row("Agent", "Seed", *figures, "Outcome")
+    headings = "Simulator steps", "Seconds", "Times frugal's", "Best return"
+    yield row("Agent", "Seed", *headings, "Outcome")
     yield "|---|--:|--:|--:|--:|--:|---|"
     for result in results:
         last, best = result.marks[-1], max(mark.score for mark in result.marks)
