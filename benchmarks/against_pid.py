@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import row
+from common import Result, Results, grouped, row
 from matplotlib.figure import Figure
 from peers import FOLDER, peer_python
 
@@ -41,9 +41,6 @@ VARIANTS: dict[str, dict[str, Any]] = {  # the options that differ
     "frugal_on_top": {"agent": "frugal"},
     "frugal_alone": {"agent": "frugal", "plant": None, "controller": None},
 }
-KEY = "variant", "steps", "plant", "seed"
-
-Result = dict[str, Any]
 
 
 class Rewards(Observer):
@@ -92,7 +89,7 @@ def run(job: Result, facts: dict[str, Any], python: Path) -> Result:
         seconds = time.process_time() - start
         returns = score(folder, options | {"plant": None}, len(facts["pid"]))
     ours, pid, mpc = (statistics.mean(each) for each in (returns, facts["pid"], facts["mpc"]))
-    return job | {
+    return {
         "share": round((ours - pid) / (mpc - pid), 3),
         "gain": round(ours / pid - 1, 4),
         "while_training": round(float(np.mean(rewards.seen)) * facts["steps"] / pid - 1, 4),
@@ -100,13 +97,6 @@ def run(job: Result, facts: dict[str, Any], python: Path) -> Result:
         "falls_back": decision and decision["falls_back"],
         "cpu_ms_a_step": round(1000 * seconds / job["steps"], 2),
     }
-
-
-def grouped(results: list[Result], *names: str) -> dict[tuple[Any, ...], list[Result]]:
-    groups: dict[tuple[Any, ...], list[Result]] = {}
-    for result in results:
-        groups.setdefault(tuple(result[name] for name in names), []).append(result)
-    return groups
 
 
 def print_tables(results: list[Result]) -> None:
@@ -153,31 +143,25 @@ def main() -> None:
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["refine"])
     parser.add_argument("--steps", nargs="+", type=int, default=[10_000, 5_000])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--results", type=Path, default=Path("against_pid.jsonl"))
+    parser.add_argument("--results", type=Results, default="against_pid.jsonl")
     parser.add_argument("--plant_python", type=Path, help="one that has plants/requirements.txt")
     parser.add_argument("--figure", type=Path, default=Path("against_pid.png"))
     args = parser.parse_args()
 
-    def stored() -> list[Result]:
-        return [json.loads(line) for line in args.results.read_text().splitlines()]
-
-    args.results.touch()
     if args.plants:
         own = HERE / "requirements.txt", FOLDER.with_name(".venv-plants")
         python = args.plant_python or peer_python(*own)
         facts = json.loads(subprocess.check_output([python, HERE / f"{MODULE}.py", *args.plants]))
-        args.results, args.figure = args.results.absolute(), args.figure.absolute()
+        args.figure = args.figure.absolute()
         os.chdir(HERE)  # where the simulator's Python finds the module
     for variant, steps, seed, plant in itertools.product(
         args.variants, args.steps, args.seeds, args.plants
     ):
-        if (key := (variant, steps, plant, seed)) not in grouped(stored(), *KEY):
-            result = run(dict(zip(KEY, key, strict=True)), facts[plant], python)
-            with args.results.open("a") as file:
-                print(json.dumps(result), file=file)
-    print_tables(stored())
-    if any(each["variant"] == "refine" for each in stored()):
-        draw(stored(), args.figure)
+        job = {"variant": variant, "steps": steps, "plant": plant, "seed": seed}
+        args.results.of(job, lambda job: run(job, facts[job["plant"]], python))
+    print_tables(results := args.results.stored())
+    if any(each["variant"] == "refine" for each in results):
+        draw(results, args.figure)
 
 
 if __name__ == "__main__":

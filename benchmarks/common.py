@@ -1,12 +1,14 @@
-"""What several benchmarks need: a full buffer, the release, the machine's name, a table's rows."""
+"""What several benchmarks need: a full buffer, the release, stored results, a table's rows."""
 
+import json
 import os
 import platform
 import re
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -17,6 +19,35 @@ from rl_service.replay.log.folder import write_steps
 
 RELEASE = "b0c0f8e"
 EPISODE_STEPS = 1_000
+
+Result = dict[str, Any]
+
+
+class Results:
+    """A file with a line for each job that has ended, so that a stopped benchmark carries on."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path).absolute()
+
+    def stored(self) -> list[Result]:
+        lines = self._path.read_text().splitlines() if self._path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def of(self, job: Result, run: Callable[[Result], Result]) -> Result:
+        """The job with its figures. It runs only if none with all the same settings is stored."""
+        for result in self.stored():
+            if job.items() <= result.items():
+                return result
+        with self._path.open("a") as file:
+            file.write(json.dumps(result := job | run(job)) + "\n")
+        return result
+
+
+def grouped(results: list[Result], *names: str) -> dict[tuple[Any, ...], list[Result]]:
+    groups: dict[tuple[Any, ...], list[Result]] = {}
+    for result in results:
+        groups.setdefault(tuple(result[name] for name in names), []).append(result)
+    return groups
 
 
 def episodes(spaces: Spaces, held: int) -> Iterator[np.ndarray]:

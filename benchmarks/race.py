@@ -8,7 +8,7 @@ runs from the launch, less the time spent evaluating. A peer is stopped once it 
 steps than any seed of `frugal` did and three times its time, or after an hour.
 
 Each runner's result is added to --results as it ends, and one that is there already does not run
-again. So the same command carries a stopped race on; keep the machine, --cores and --budget.
+again. So the same command, on the same kind of machine, carries a stopped race on.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from common import hardware, row
+from common import Result, Results, hardware, row
 from contestants.course import GOAL, PEERS, Mark
 from contestants.job import Job, variables
 from peers import add_peer_python_flag, peer_python
@@ -37,26 +37,28 @@ Rule = Callable[[Mark], bool]
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class Finish:
     name: str
     seed: int
     marks: list[Mark]
     outcome: str
 
 
-def stored(path: Path) -> dict[tuple[str, int], Result]:
-    lines = map(json.loads, path.read_text().splitlines())
-    results = (Result(**line | {"marks": [Mark(**x) for x in line["marks"]]}) for line in lines)
-    return {(each.name, each.seed): each for each in results}
+def outcome_at(mark: Mark, is_beaten: Rule) -> str | None:
+    """None while the runner goes on."""
+    if mark.score >= GOAL:
+        return "arrived"
+    if is_beaten(mark):
+        return "stopped: more steps, and three times the time"
+    return "stopped after an hour" if mark.seconds >= LONGEST_SECONDS else None
 
 
 class Track:
     """Lends each runner its cores."""
 
-    def __init__(self, cores: int | None, budget: int, results: Path) -> None:
+    def __init__(self, cores: int | None, budget: int, results: Results) -> None:
         self._budget, self._free = budget, queue.Queue[list[str]]()
-        results.touch()
-        self._results, self._ended = results, stored(results)
+        self._cores, self._results = cores, results
         if cores is None:
             self._free.put([])
         else:
@@ -65,28 +67,21 @@ class Track:
                 self._free.put(["taskset", "--cpu-list", ",".join(allowed[start : start + cores])])
         self.lanes = self._free.qsize()
 
-    def result(self, name: str, seed: int, python: str | Path, is_beaten: Rule) -> Result:
-        if not (result := self._ended.get((name, seed))):
-            result = Result(name, seed, *self._run(name, seed, python, is_beaten))
-            with self._results.open("a") as file:
-                file.write(json.dumps(dataclasses.asdict(result)) + "\n")
-        return result
+    def result(self, name: str, seed: int, python: str | Path, is_beaten: Rule) -> Finish:
+        job = {"name": name, "seed": seed, "budget": self._budget, "cores": self._cores}
+        job["machine"] = hardware()
+        found = self._results.of(job, lambda _: self._run(name, seed, python, is_beaten))
+        return Finish(name, seed, [Mark(*each) for each in found["marks"]], found["outcome"])
 
-    def _run(
-        self, name: str, seed: int, python: str | Path, is_beaten: Rule
-    ) -> tuple[list[Mark], str]:
+    def _run(self, name: str, seed: int, python: str | Path, is_beaten: Rule) -> Result:
         marks = []
         with self._launched(name, seed, python) as reports:
             for mark in reports:
                 print(name, seed, mark, file=sys.stderr, flush=True)
-                marks.append(mark)
-                if mark.score >= GOAL:
-                    return marks, "arrived"
-                if is_beaten(mark):
-                    return marks, "stopped: more steps, and three times the time"
-                if mark.seconds >= LONGEST_SECONDS:
-                    return marks, "stopped after an hour"
-        return marks, "spent its budget"
+                marks.append(dataclasses.astuple(mark))
+                if outcome := outcome_at(mark, is_beaten):
+                    return {"outcome": outcome, "marks": marks}
+        return {"outcome": "spent its budget", "marks": marks}
 
     @contextlib.contextmanager
     def _launched(self, name: str, seed: int, python: str | Path) -> Iterator[Iterator[Mark]]:
@@ -111,7 +106,7 @@ class Track:
                 self._free.put(pinning)
 
 
-def race(track: Track, seeds: list[int], python: Path | None) -> list[Result]:
+def race(track: Track, seeds: list[int], python: Path | None) -> list[Finish]:
     """The peers run on the first seed alone."""
     with ThreadPoolExecutor(track.lanes) as pool:
         ours = [
@@ -134,7 +129,7 @@ def race(track: Track, seeds: list[int], python: Path | None) -> list[Result]:
         return [each.result() for each in ours + peers]
 
 
-def table(results: list[Result]) -> Iterator[str]:
+def table(results: list[Finish]) -> Iterator[str]:
     ours = statistics.median(x.marks[-1].seconds for x in results if x.name == "frugal")
     headings = "Simulator steps", "Seconds", "Times frugal's", "Best return"
     yield row("Agent", "Seed", *headings, "Outcome")
@@ -151,8 +146,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cores", type=int, help="for each runner (all)")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="peers take the first")
-    parser.add_argument("--results", type=Path, default=Path("race.jsonl"))
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, default=[41, 42, 43], help="peers take the first"
+    )
+    parser.add_argument("--results", type=Results, default="race.jsonl")
     parser.add_argument("--budget", type=int, default=20_000, help="frugal's simulator steps")
     parser.add_argument("--no_peers", action="store_true")
     add_peer_python_flag(parser)

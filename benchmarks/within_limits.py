@@ -5,13 +5,11 @@ Each result is added to --results as it ends, and one that is there already is n
 
 import argparse
 import itertools
-import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from common import row
+from common import Result, Results, row
 from peers import FOLDER, peer_python
 
 from rl_service import ExperimentEvaluator, TrainConfig, train
@@ -31,12 +29,9 @@ FILES = {
     "heater": HEATER_FILE,
 }
 VARIANTS = "refine", "no_limit", "frugal"
-KEY = "plant", "variant", "seed", "steps"
-
-Result = dict[str, Any]
 
 
-def run(job: Result, episodes: int, python: Path | None) -> Result:
+def run(job: Result, python: Path | None) -> Result:
     plant = FILES[job["plant"]]
     where = {"env_python": str(python)} if job["plant"] == "reactor" else {}
     options = PLANTS[job["plant"]] | where | {"env_steps": job["steps"], "seed": job["seed"]}
@@ -44,11 +39,12 @@ def run(job: Result, episodes: int, python: Path | None) -> Result:
     options["agent"] = "frugal" if job["variant"] == "frugal" else "refine"
     with tempfile.TemporaryDirectory() as folder:
         trained = train(TrainConfig(run_dir=folder, replay_backend="tf_uniform", **options))
-        result = ExperimentEvaluator(folder, plant=plant, **where).evaluate(episodes).to_json()
+        evaluator = ExperimentEvaluator(folder, plant=plant, **where)
+        result = evaluator.evaluate(job["episodes"]).to_json()
     (ours,), (theirs,) = (side["limits"].values() for side in (result, result["baseline"]))
     assert trained.breaches and trained.decision
     while_training = [n / job["steps"] for n in trained.breaches["broken_steps"].values()]
-    return job | {
+    return {
         "return": round(result["mean_return"], 2),
         "controller": round(result["baseline"]["mean_return"], 2),
         "broken": round(ours["share"], 5),
@@ -85,26 +81,19 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5])
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--episodes", type=int, default=30)
-    parser.add_argument("--results", type=Path, default=Path("within_limits.jsonl"))
+    parser.add_argument("--results", type=Results, default="within_limits.jsonl")
     parser.add_argument("--plant_python", type=Path, help="one that has PC-Gym")
     args = parser.parse_args()
 
-    results, python = args.results.absolute(), args.plant_python
-    results.touch()
+    python = args.plant_python
     if "reactor" in args.plants and not python:
         python = peer_python(HERE / "reactor-requirements.txt", FOLDER.with_name(".venv-reactor"))
     os.chdir(HERE)  # where the simulator's Python finds the module
 
-    def stored() -> list[Result]:
-        return [json.loads(line) for line in results.read_text().splitlines()]
-
     for variant, seed, plant in itertools.product(args.variants, args.seeds, args.plants):
-        job = dict(zip(KEY, (plant, variant, seed, args.steps), strict=True))
-        if not any(job.items() <= each.items() for each in stored()):
-            result = run(job, args.episodes, python)
-            with results.open("a") as file:
-                print(json.dumps(result), file=file)
-    print_table(stored())
+        job = {"plant": plant, "variant": variant, "seed": seed, "steps": args.steps}
+        args.results.of(job | {"episodes": args.episodes}, lambda job: run(job, python))
+    print_table(args.results.stored())
 
 
 if __name__ == "__main__":

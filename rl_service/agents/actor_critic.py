@@ -12,6 +12,8 @@ from rl_service.networks.variables import Network, TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
 from rl_service.seeds import derive_seed
 
+FIRST_HORIZON = 100  # simulator steps
+
 
 class ActorCriticAgent(Agent):
     critic_count: ClassVar[int]
@@ -49,11 +51,21 @@ class ActorCriticAgent(Agent):
     def schedules(self) -> list[str]:
         return super().schedules() + ["bc_weight"] * (not self.config.bc_weight.is_zero)
 
+    def _discount(self, batch: Batch) -> tf.Tensor:
+        """Of each row's next value. A horizon grows by equal factors (Schwarzer et al., 2023)."""
+        gamma, ramp, first = self.config.gamma, self.config.horizon_ramp, 1 / FIRST_HORIZON
+        if not ramp or 1 - gamma >= first:
+            return gamma * batch.discount
+        share = tf.minimum(self.train_step_counter / ramp, 1.0)
+        present = 1 - first * ((1 - gamma) / first) ** share
+        # The table's items hold gamma. Only where they end does the difference add up.
+        return tf.cast(gamma * (present / gamma) ** self.config.n_step, tf.float32) * batch.discount
+
     def _fit_critics(
         self, batch: Batch, next_action: tf.Tensor, next_value: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Steps each critic towards the Bellman target. Returns their summed loss, and `errors`."""
-        target = batch.reward + self.config.gamma * batch.discount * next_value
+        target = batch.reward + self._discount(batch) * next_value
         # Only for speed. TensorFlow runs ready ops in any order; holding these back starts the
         # longest chain first, and leaves two products ready at almost every moment.
         with tf.control_dependencies([next_action]):

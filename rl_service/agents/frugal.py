@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from rl_service.agents.base import Batch, Update
+from rl_service.agents.actor_critic import FIRST_HORIZON
+from rl_service.agents.base import Batch, Metrics, Update
 from rl_service.agents.sac import STATISTICS_SHARE, SacAgent
 from rl_service.config.agents import AgentOptions, Task
 from rl_service.networks.graph import Pass, Tensors
@@ -20,13 +21,15 @@ from rl_service.networks.variables import TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
 
 ATOMS = Atoms(count=101, limit=5.0)
-ACTOR_PERIOD = 3
 _ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
+_FEW_ACTIONS = 3
+_LONGEST_RAMP = 72_000  # train steps
 
 
 class FrugalAgent(SacAgent):
     critic_outputs = ATOMS.count
     scales_rewards = True
+    uses_xla = True
     entropy_an_action = -0.5
     search_space = (
         "gamma=[0.9, 0.95, 0.98, 0.99]",
@@ -37,27 +40,39 @@ class FrugalAgent(SacAgent):
 
     def __init__(self, config: AgentOptions, chain: Chain, seed: int) -> None:
         super().__init__(config, chain, seed)
+        actions = self.head.continuous + len(self.head.choices)
+        # The more actions an actor has, the more ways it has to exploit a critic's errors.
+        self._actor_period = 1 if actions <= _FEW_ACTIONS else 3
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
+        # 1 once a mistake is known to be able to end an episode, or if none could be corrected.
+        self._caution = tf.Variable(float(not config.bc_weight.is_zero))
+        self._compiled = tf.function(self._step, autograph=False, jit_compile=True)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        is_small = task.action_size <= 2
-        # A small task is soon fitted, and further updates then overfit its few episodes.
-        updates_a_step = 1 if is_small and task.env_steps > 15_000 else 2
+        is_small = task.action_size <= _FEW_ACTIONS
+        # A tiny task is soon fitted, and further updates then overfit its few episodes.
+        updates_a_step = 1 if task.action_size <= 2 and task.env_steps > 15_000 else 2
+        longest = min(max(task.env_steps // 250, FIRST_HORIZON), 2 * FIRST_HORIZON)
+        horizon = min(max((task.episode_steps or 500) / 5, 20), longest)
+        # With a long horizon from the start, what can fall learns to stand still and stays so.
+        ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP)
+        n_step = 5 if is_small and horizon >= FIRST_HORIZON else 3
         return {
             "hidden_sizes": (64,) * 4,
-            "critic_hidden_sizes": (64 if is_small else 128,) * 4,
+            "critic_hidden_sizes": task.inherited_critics or (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
-            # With a longer horizon, what can fail learns to stand still and stays so.
-            "gamma": min(max(1 - 5 / (task.episode_steps or 500), 0.95), 0.99),
+            "gamma": 1 - 1 / horizon,
+            "horizon_ramp": 0 if task.inherited_critics else ramp,
             # A longer return would follow actions that were aimed at another goal.
-            "n_step": 3 if task.action_size <= 3 and not task.relabels_goals else 1,
+            "n_step": 1 if task.relabels_goals else n_step,
+            "replay_sampler": "recent" if task.may_favour_recent else "uniform",
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "batch_size": 128,
-            "tau": 0.02,
+            "tau": 0.05 if is_small else 0.02,
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
-            "learning_rate": f"linear:1.5e-3:3e-4:{max(task.train_steps, 1)}",
+            "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
             **task.short_episodes(),
         }
 
@@ -67,38 +82,58 @@ class FrugalAgent(SacAgent):
 
     def variables_by_part(self) -> dict[str, Variables]:
         parts = super().variables_by_part()
+        parts["critic"]["caution"] = self._caution
         parts["optimizers"]["actor_metrics"] = self._actor_metrics
         return parts
 
     def _learn(self, batch: Batch) -> Update:
-        following, penalty = self._next_action(batch)
+        # Drawn here, since XLA's generator is slower and takes shorter seeds.
+        widths = {"normal": self.head.continuous, "gumbel": sum(self.head.choices)}
+        draws = [
+            {kind: self.noise(purpose, batch.reward)(kind, n) for kind, n in widths.items() if n}
+            for purpose in ("next", "current")
+        ]
+        return self._compiled(dict(batch.fields), batch.weight, *draws)
+
+    def _step(
+        self, fields: Metrics, weight: tf.Tensor | None, for_next: Metrics, for_current: Metrics
+    ) -> Update:
+        batch = Batch(fields, weight)
+        following, penalty = self._next_action(batch, lambda kind, _: for_next[kind])
         # Each is normalised beside the other, so that a value and its target are treated alike.
         now = tf.concat([batch.observation, batch.action], axis=1)
         then = tf.concat([batch.next_observation, following], axis=1)
 
         targets = (critic.read() for critic in self.target_critics)
         first, second = (tf.nn.softmax(each.on_batch(then, now)[0]) for each in targets)
-        probabilities = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
-        moved = batch.reward + self.config.gamma * batch.discount * (ATOMS.values - penalty)
+        lower = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
+        self._caution.assign(tf.where(tf.reduce_any(batch.discount == 0), 1.0, self._caution))
+        probabilities = _between((first + second) / 2, lower, (1 + self._caution) / 2)
+        moved = batch.reward + self._discount(batch) * (ATOMS.values - penalty)
         target, rate = ATOMS.project(probabilities, moved), self.scheduled("learning_rate")
 
         fits = [_fit(critic, batch, now, then, target, rate) for critic in self.critics]
         losses, errors = zip(*fits, strict=True)
         self._move_target_critics()
 
-        is_due = self.train_step_counter % ACTOR_PERIOD == 0
-        figures = tf.cond(is_due, lambda: self._step_actor(batch), self._actor_metrics.value)
+        def step_actor() -> tf.Tensor:
+            metrics = self._improve_actor(batch, lambda kind, _: for_current[kind])
+            return tf.stack([metrics[name] for name in _ACTOR_METRICS])
+
+        is_due = self.train_step_counter % self._actor_period == 0
+        figures = tf.cond(is_due, step_actor, self._actor_metrics.value)
         self._actor_metrics.assign(figures)
         metrics = dict(zip(_ACTOR_METRICS, tf.unstack(figures), strict=True))
         return Update({"critic_loss": tf.add_n(losses), **metrics}, tf.maximum(*errors))
 
-    def _step_actor(self, batch: Batch) -> tf.Tensor:
-        metrics = self._improve_actor(batch)
-        return tf.stack([metrics[name] for name in _ACTOR_METRICS])
-
     def _value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         inputs = tf.concat([observation, action], axis=1)
-        return tf.minimum(*(ATOMS.mean(tf.nn.softmax(c.read()(inputs))) for c in self.critics))
+        first, second = (ATOMS.mean(tf.nn.softmax(c.read()(inputs))) for c in self.critics)
+        return _between((first + second) / 2, tf.minimum(first, second), self._caution.value())
+
+
+def _between(start: tf.Tensor, end: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    return (1 - share) * start + share * end
 
 
 def _fit(

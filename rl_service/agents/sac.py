@@ -8,7 +8,7 @@ from rl_service.agents.actor_critic import ActorCriticAgent, lowest_value
 from rl_service.agents.base import Batch, Metrics, Update
 from rl_service.config.agents import AgentOptions
 from rl_service.networks.graph import Pass, Tensors
-from rl_service.networks.graph_heads import Draw, alternatives, sample
+from rl_service.networks.graph_heads import Draw, Noise, alternatives, sample
 from rl_service.networks.variables import Adam, Variables
 from rl_service.policies.stages.chain import Chain
 
@@ -38,27 +38,27 @@ class SacAgent(ActorCriticAgent):
         return parts
 
     def _learn(self, batch: Batch) -> Update:
-        following, penalty = self._next_action(batch)
+        following, penalty = self._next_action(batch, self.noise("next", batch.reward))
         next_value = lowest_value(self.target_critics, batch.next_observation, following)
         critic_loss, errors = self._fit_critics(batch, following, next_value - penalty)
-        metrics = self._improve_actor(batch)
+        metrics = self._improve_actor(batch, self.noise("current", batch.reward))
         self._move_target_critics()
         return Update({"critic_loss": critic_loss, **metrics}, errors)
 
-    def _next_action(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def _next_action(self, batch: Batch, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
         """An action at each next observation, and what its lack of entropy costs."""
         outputs = self.actor.read()(batch.next_observation)
-        draw = sample(self.head, outputs, self.noise("next", batch.next_observation))
+        draw = sample(self.head, outputs, noise)
         return draw.action, tf.exp(self.log_temperature.value()) * draw.log_prob
 
-    def _improve_actor(self, batch: Batch) -> Metrics:
+    def _improve_actor(self, batch: Batch, noise: Noise) -> Metrics:
         """Steps the actor, then the temperature."""
         log_temperature = self.log_temperature.value()
         temperature = tf.exp(log_temperature)
 
         def loss(actor: Pass) -> tuple[tf.Tensor, tuple[tf.Tensor, Tensors]]:
             outputs, statistics = actor.on_batch(batch.observation)
-            draw = sample(self.head, outputs, self.noise("current", batch.observation))
+            draw = sample(self.head, outputs, noise)
             value = self._value(batch.observation, draw.action)
             if self.head.choices:
                 value += self._gain_of_switching(batch.observation, draw, value)

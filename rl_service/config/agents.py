@@ -61,6 +61,11 @@ class AgentOptions:
     )
 
     gamma: float = _learning(0.99, "The discount a simulator step.", minimum=0, maximum=1)
+    horizon_ramp: int = _learning(
+        0,
+        "Train steps over which the critics' horizon grows from 100 simulator steps to gamma's.",
+        minimum=0,
+    )
     n_step: int = _learning(
         1, "Simulator steps in a return.", minimum=1, maximum=1000, on_resume=OnResume.FIXED
     )
@@ -129,6 +134,8 @@ class Task:
     train_steps: int
     num_envs: int = 1
     relabels_goals: bool = False
+    inherited_critics: tuple[int, ...] | None = None  # the widths of those from another run
+    may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

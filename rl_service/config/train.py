@@ -18,7 +18,8 @@ from rl_service.errors import UsageError
 
 INIT_PARTS = ("actor", "critic", "optimizers", "normalizer", "rnd", "replay")
 BUDGETS = ("env_steps", "train_steps")
-_NOT_FOR_REFINE = ("tau", "max_gradient_norm", "exploration_noise", "noise_type")
+_NOT_FOR_REFINE = ("tau", "horizon_ramp", "max_gradient_norm", "exploration_noise", "noise_type")
+BACKENDS = ("auto", "reverb", "tf_uniform")
 MOST_LAYERS = 64
 EVAL_EPISODES = 10
 CONTROLLER_ENV_STEPS = 10_000
@@ -131,7 +132,7 @@ class TrainConfig(EvaluationOptions, AgentOptions, RunOptions, SimulatorOptions,
     replay_capacity: int = _replay(1_000_000, "The newest simulator steps kept.", minimum=1)
     replay_sampler: str = _replay(
         "uniform",
-        "How batches are drawn: uniform, prioritized, hindsight or module:Class.",
+        "How batches are drawn: uniform, recent, prioritized, hindsight or module:Class.",
         on_resume=_GUARDED,
     )
     starter_buffer: str | None = _replay(
@@ -279,9 +280,8 @@ def _check_refinement(config: TrainConfig) -> None:
 
 
 def check_backend_name(name: str) -> None:
-    known = ("auto", "reverb", "tf_uniform")
-    if name not in known and ":" not in name:
+    if name not in BACKENDS and ":" not in name:
         raise UsageError(
-            f"replay_backend is '{name}', but must be {', '.join(known)} or module:Class."
-            + suggest(name, known)
+            f"replay_backend is '{name}', but must be {', '.join(BACKENDS)} or module:Class."
+            + suggest(name, BACKENDS)
         )

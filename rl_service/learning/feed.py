@@ -9,6 +9,7 @@ from rl_service.replay.backends.tf_uniform import TFUniformBackend
 from rl_service.replay.samplers.base import UniformSampler
 from rl_service.replay.samplers.hindsight import HindsightSampler
 from rl_service.replay.samplers.prioritized import PrioritizedSampler
+from rl_service.replay.samplers.recent import RecentSampler
 from rl_service.replay.samplers.stretches import STRETCH_PERIOD, StretchSampler
 from rl_service.replay.store import ReplayStore
 from rl_service.storage.state import State
@@ -24,9 +25,14 @@ class Feed:
         self._replay, self._size, self._width, self._lag = replay, batch_size, width, lag
         table, kind = replay.table, type(replay.sampler)
         # Where a sampler only chooses items, the update's graph can read them itself.
-        only_chooses = kind in (UniformSampler, PrioritizedSampler)
+        only_chooses = kind in (UniformSampler, RecentSampler, PrioritizedSampler)
         self._in_graph = table if type(table) is TFUniformBackend and only_chooses else None
-        self._is_weighted = kind not in (UniformSampler, HindsightSampler, StretchSampler)
+        self._is_weighted = kind not in (
+            UniformSampler,
+            RecentSampler,
+            HindsightSampler,
+            StretchSampler,
+        )
         self.calls_simulator = kind is HindsightSampler
         self.wants_errors = replay.adaptive is not None
         self._running: collections.deque[np.ndarray] = collections.deque()  # each update's keys
@@ -56,6 +62,8 @@ class Feed:
         elif isinstance(sampler, PrioritizedSampler):
             inputs, keys, probabilities = self._in_graph.graph_inputs_by_priority(self._size, seed)
             weights = sampler.weights(probabilities)
+        elif isinstance(sampler, RecentSampler):
+            return self._in_graph.graph_inputs_by_priority(self._size, seed)[0]
         else:
             return self._in_graph.graph_inputs(self._size, seed)
         if self.wants_errors:

@@ -26,6 +26,7 @@ from rl_service.replay.samplers.base import (
 from rl_service.replay.samplers.goals import GoalJudge
 from rl_service.replay.samplers.hindsight import HindsightSampler, TaggedView
 from rl_service.replay.samplers.prioritized import PrioritizedSampler
+from rl_service.replay.samplers.recent import RecentSampler
 from rl_service.replay.view import GoalView, View
 from rl_service.storage import files
 from rl_service.storage.state import State
@@ -49,7 +50,11 @@ class Sampling(NamedTuple):
                 raise UsageError("The hindsight sampler needs a sequence_length of 2 or more.")
             tagged = TaggedView(view, length - 1)
             return cls(name, functools.partial(HindsightSampler, view=tagged, judge=judge), tagged)
-        own = {"uniform": UniformSampler, "prioritized": PrioritizedSampler}
+        own = {
+            "uniform": UniformSampler,
+            "recent": RecentSampler,
+            "prioritized": PrioritizedSampler,
+        }
         kind = choice if isinstance(choice, type) else own.get(name) or load_callable(name)
         return cls(name, kind, view)
 

@@ -19,6 +19,8 @@ _OLD_EVALUATION = {"eval_interval": 5_000, "eval_episodes": 10}
 
 def upgrade(parts: Parts, version: int) -> None:
     """In place. A part that a format lacked is empty, and starts at its default."""
+    if parts.get("config", {}).get("agent") == "frugal" and "critic" in parts:
+        parts["critic"].setdefault("caution", np.array(1, np.float32))  # as it always was
     if version < 3:
         _gather_episodes(parts)
     if version < 3 and "actor" in parts:

@@ -28,7 +28,7 @@ _CLONING_RANGE = 0.4, 100.0  # of bc_weight; the first is TD3+BC's own
 # Whoever gives one of these has an agent with critics in mind.
 _FOR_CRITICS = {
     *("bc_weight", "init_from", "critic_hidden_sizes", "n_step", "replay_sampler", "rnd_weight"),
-    *("tau", "max_gradient_norm", "exploration_noise", "noise_type"),
+    *("tau", "horizon_ramp", "max_gradient_norm", "exploration_noise", "noise_type"),
 }
 
 

@@ -14,7 +14,13 @@ from rl_service.config.given import given_values
 from rl_service.config.options import convert, fields_of
 from rl_service.config.resume import merge_with_stored, refuse_changes
 from rl_service.config.simulator import NO_SIMULATOR
-from rl_service.config.train import TrainConfig, check_consistent, stored_values, with_one_budget
+from rl_service.config.train import (
+    BACKENDS,
+    TrainConfig,
+    check_consistent,
+    stored_values,
+    with_one_budget,
+)
 from rl_service.envs.answers import EnvTraits
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import UsageError
@@ -101,12 +107,23 @@ def check_budget(config: TrainConfig, starter: int) -> None:
 
 
 def with_agent_defaults(
-    config: TrainConfig, agent: Any, spaces: Spaces, episode_steps: int | None, starter: int
+    config: TrainConfig,
+    agent: Any,
+    spaces: Spaces,
+    episode_steps: int | None,
+    starter: int,
+    critics: tuple[int, ...] | None = None,
 ) -> TrainConfig:
-    """For a new run, which begins with `starter` steps from elsewhere."""
+    """For a new run, which begins with `starter` steps and any `critics` from elsewhere."""
     given = given_values(config).keys()
+    facts: dict[str, Any] = {
+        "inherited_critics": critics,
+        "may_favour_recent": not starter and config.replay_backend in BACKENDS,
+    }
     for _ in range(2):  # defaults may depend on the budget, which depends on defaults
-        defaults = agent.defaults(_task(config, spaces, episode_steps))
+        defaults = agent.defaults(
+            dataclasses.replace(_task(config, spaces, episode_steps), **facts)
+        )
         if "hidden_sizes" in given:  # which is for the critics too
             defaults.pop("critic_hidden_sizes", None)
         defaults |= _within_budget(config, defaults, starter)
@@ -133,8 +150,10 @@ def with_stretched_schedules(
 
     before = dataclasses.replace(config, train_steps=last.parts["config"]["train_steps"])
     is_raised = config.train_steps > before.train_steps
-    if not is_raised or "learning_rate" in given or config.learning_rate != usual(before):
+    if not is_raised or "learning_rate" in given or not (laid_out := usual(before)):
         return config
+    if dataclasses.replace(config.learning_rate, end=laid_out.end) != laid_out:
+        return config  # where it ends has differed between releases
     log.info("The learning rate now falls over the new budget.")
     return dataclasses.replace(config, learning_rate=usual(config))
 

@@ -20,6 +20,7 @@ TINY = {  # the flags, and what the output must hold
     "checkpoint_pause": ("--held=10000 --saves=2", r"\| 10,000 \| \d+ ms"),
     "collection_scaling": ("--workers=2 --rounds=1 --worker_types process", r"`process` \| \d"),
     "export_memory": ("--rows=1000", r"Ratio: \d"),
+    "from_nothing": ("--tasks Pendulum-v1 --steps=400 --seeds=1 --episodes=1", r"400 \| 1 \| -\d"),
     "import_scaling": ("--rows=1000 --repeats=1 --formats csv", r"\| csv \| \d"),
     "live_latency": ("--calls=300 --peer_calls=10 --pause=0.005", r"learning \| 300 \| \d"),
     "live_mock_plant": (
@@ -27,7 +28,7 @@ TINY = {  # the flags, and what the output must hold
         r"did not receive \| 0 \|\n.*\| 0; 0 \|\n.*\| 0 of ",
     ),
     "overlap": ("--rounds=1 --seconds=0.1 --backends tf_uniform", r"`tf_uniform` \| \d"),
-    "race": ("--budget=300 --no_peers", r"\| frugal \| \d"),
+    "race": ("--budget=300 --no_peers --seeds=1", r"\| frugal \| \d"),
     "recovery": ("--steps=20", r"Recovering 20 steps"),
     "search_pid": ("--trials=5", r"Return on other episodes: mean -\d"),
     "search_schedule": ("--episodes=1 --refinements=0 --held_out=1", r"format_version: 1"),

@@ -10,7 +10,7 @@ from rl_service.replay.backends.base import ReplayBackend
 from rl_service.replay.plug_in import plug_in
 from rl_service.storage.state import State
 
-_BUILT_IN = ("uniform", "prioritized", "hindsight")
+_BUILT_IN = ("uniform", "recent", "prioritized", "hindsight")
 
 
 class Sample(NamedTuple):
