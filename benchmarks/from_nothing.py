@@ -88,14 +88,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="*", default=BUDGETS, help="none: only print the table")
     parser.add_argument("--steps", type=int, help="of each run (the task's own, or 10,000)")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[31, 32, 33, 34, 35])
-    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[51, 52, 53, 54, 55])
+    parser.add_argument("--episodes", type=int, help="(20, or 100 where the budget is under 10,000)")
     parser.add_argument("--results", type=Results, default="from_nothing.jsonl")
     parser.add_argument("--figure", type=Path, default=Path("from_nothing.png"))
     args = parser.parse_args()
     for task, seed in itertools.product(args.tasks, args.seeds):
         steps = args.steps or BUDGETS.get(task, 10_000)
-        job = {"task": task, "steps": steps, "seed": seed, "episodes": args.episodes}
+        episodes = args.episodes or (100 if steps < 10_000 else 20)
+        job = {"task": task, "steps": steps, "seed": seed, "episodes": episodes}
         args.results.of(job, run)
     print_table(args.results.stored())
     draw([each for each in args.results.stored() if each["task"] in BUDGETS], args.figure)

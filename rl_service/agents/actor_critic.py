@@ -12,7 +12,7 @@ from rl_service.networks.variables import Network, TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
 from rl_service.seeds import derive_seed
 
-FIRST_HORIZON = 100  # simulator steps
+FIRST_HORIZON = 50  # simulator steps
 
 
 class ActorCriticAgent(Agent):

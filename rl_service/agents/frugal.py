@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from rl_service.agents.actor_critic import FIRST_HORIZON
 from rl_service.agents.base import Batch, Metrics, Update
 from rl_service.agents.sac import STATISTICS_SHARE, SacAgent
 from rl_service.config.agents import AgentOptions, Task
@@ -53,11 +52,11 @@ class FrugalAgent(SacAgent):
         is_small = task.action_size <= _FEW_ACTIONS
         # A tiny task is soon fitted, and further updates then overfit its few episodes.
         updates_a_step = 1 if task.action_size <= 2 and task.env_steps > 15_000 else 2
-        longest = min(max(task.env_steps // 250, FIRST_HORIZON), 2 * FIRST_HORIZON)
+        longest = min(max(task.env_steps // 250, 100), 200) if is_small else 100
         horizon = min(max((task.episode_steps or 500) / 5, 20), longest)
         # With a long horizon from the start, what can fall learns to stand still and stays so.
-        ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP)
-        n_step = 5 if is_small and horizon >= FIRST_HORIZON else 3
+        ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP) if is_small else 0
+        n_step = 5 if is_small and horizon >= 100 else 3
         return {
             "hidden_sizes": (64,) * 4,
             "critic_hidden_sizes": task.inherited_critics or (64 if is_small else 128,) * 4,

@@ -63,7 +63,7 @@ class AgentOptions:
     gamma: float = _learning(0.99, "The discount a simulator step.", minimum=0, maximum=1)
     horizon_ramp: int = _learning(
         0,
-        "Train steps over which the critics' horizon grows from 100 simulator steps to gamma's.",
+        "Train steps over which the critics' horizon grows from 50 simulator steps to gamma's.",
         minimum=0,
     )
     n_step: int = _learning(
