@@ -38,8 +38,10 @@ class Results:
         for result in self.stored():
             if job.items() <= result.items():
                 return result
+        self._path.touch()  # a path that cannot be written should not cost a run
+        result = job | run(job)
         with self._path.open("a") as file:
-            file.write(json.dumps(result := job | run(job)) + "\n")
+            file.write(json.dumps(result) + "\n")
         return result
 
 

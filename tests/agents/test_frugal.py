@@ -10,6 +10,7 @@ from agent_fixtures import (
     HIDDEN,
     OBSERVATION_SIZE,
     ROWS,
+    SPACES,
     assert_close,
     gradient,
     make_batch,
@@ -17,8 +18,12 @@ from agent_fixtures import (
     noise,
     update,
 )
+from gymnasium.spaces import Box
 
+from rl_service.agents.frugal import FrugalAgent
 from rl_service.config.train import TrainConfig
+from rl_service.envs.spaces import Spaces
+from rl_service.policies.stages.chain import Chain, spec_for
 
 GAMMA, TEMPERATURE, FACTOR, TAU = 0.9, 0.2, 1.7, 0.1
 ATOMS = np.array([5 * np.sign(k) * (k / 50) ** 2 for k in range(-50, 51)])
@@ -26,9 +31,9 @@ ACTOR = (OBSERVATION_SIZE, *HIDDEN, 2 * ACTION_SIZE)
 CRITIC = (OBSERVATION_SIZE + ACTION_SIZE, *HIDDEN, len(ATOMS))
 
 
-def make_agent(rate=0.0):
+def make_agent(caution):
     options = {"gamma": GAMMA, "initial_temperature": TEMPERATURE, "tau": TAU}
-    config = TrainConfig(agent="frugal", hidden_sizes=HIDDEN, learning_rate=rate, **options)
+    config = TrainConfig(agent="frugal", hidden_sizes=HIDDEN, learning_rate=0, **options)
     agent = new_agent(config)
     for step in range(3):  # so that targets, scales and statistics are no longer as they began
         update(agent, make_batch(10 + step), reward_factor=FACTOR)
@@ -36,6 +41,7 @@ def make_agent(rate=0.0):
     for name in ("target_0", "target_1"):
         state["critic"][name] += draw.normal(0, 0.1, state["critic"][name].shape).astype("f")
     state["optimizers"] = {k: 0 * v if "moment" in k else v for k, v in state["optimizers"].items()}
+    state["critic"]["caution"] = caution
     agent.load_state_dict(state)
     return agent
 
@@ -97,7 +103,7 @@ def squash(outputs, normal):
     return np.tanh(raw), log_density.sum(1, keepdims=True)
 
 
-def joined_and_target(state, batch, normal):
+def joined_and_target(state, batch, normal, can_end):
     actor, temperature = state["actor"], np.exp(state["actor"]["log_temperature"])
     outputs, _ = forward(actor["weights"], ACTOR, batch.next_observation, actor["statistics"])
     action, log_prob = squash(outputs, normal)
@@ -110,7 +116,9 @@ def joined_and_target(state, batch, normal):
     moved = FACTOR * batch.reward + GAMMA * batch.discount * (ATOMS - temperature * log_prob)
     assert np.abs(moved).max() > 5
     nearness = np.stack([np.interp(moved, ATOMS, peak) for peak in np.eye(len(ATOMS))], axis=2)
-    return joined, np.einsum("ri,rij->rj", np.where(is_first, first, second), nearness)
+    lower, higher = np.where(is_first, [first, second], [second, first])
+    chances = lower if can_end else 0.75 * lower + 0.25 * higher
+    return joined, np.einsum("ri,rij->rj", chances, nearness)
 
 
 def assert_is_gradient(found, loss, weights):
@@ -119,11 +127,14 @@ def assert_is_gradient(found, loss, weights):
     assert_close(directions @ found, slopes, 1e-3)
 
 
-def test_the_losses_and_their_gradients():
-    agent, batch = make_agent(), make_batch()
+@pytest.mark.parametrize("an_end", ["now", "earlier", "never"])
+def test_the_losses_and_their_gradients(an_end):
+    agent, batch = make_agent(caution=float(an_end == "earlier")), make_batch()
+    if an_end != "now":
+        batch = batch._replace(discount=np.maximum(batch.discount, 0.5))
     before, normals = agent.state_dict(), [noise(agent, each) for each in ("next", "current")]
     metrics, after = update(agent, batch, reward_factor=FACTOR), agent.state_dict()
-    joined, target = joined_and_target(before, batch, normals[0])
+    joined, target = joined_and_target(before, batch, normals[0], an_end != "never")
 
     def critic_loss(start, weights):
         return -np.sum(target * np.log(softmax(renormalised(weights, start, joined)))) / ROWS
@@ -148,7 +159,8 @@ def test_the_losses_and_their_gradients():
             softmax(forward(critic, CRITIC, inputs, statistics)[0]) @ ATOMS
             for critic, statistics in zip(critics, remembered, strict=True)
         ]
-        return TEMPERATURE * log_prob.mean() - np.minimum(*values).mean()
+        value = np.mean(values, 0) if an_end == "never" else np.min(values, 0)
+        return TEMPERATURE * log_prob.mean() - value.mean()
 
     assert_close(metrics["actor_loss"], actor_loss(before["actor"]["weights"]), 1e-4)
     assert_is_gradient(gradient(agent, "actor"), actor_loss, before["actor"]["weights"])
@@ -157,11 +169,31 @@ def test_the_losses_and_their_gradients():
     )
 
 
-def test_the_actor_moves_at_every_third_update_and_the_critics_at_each():
-    agent, moves = make_agent(rate=0.01), []
+@pytest.mark.parametrize(("actions", "expected"), [(3, [True] * 3), (4, [True, False, False])])
+def test_an_actor_with_many_actions_moves_at_every_third_update(actions, expected):
+    config = TrainConfig(agent="frugal", hidden_sizes=[4], learning_rate=0.01)
+    spaces = Spaces(SPACES.observation.space, Box(-1, 1, (actions,)))
+    agent, moves = FrugalAgent(config, Chain(spaces, spec_for(config)), 0), []
     for step in range(6):
-        before = agent.state_dict()
-        update(agent, make_batch(step))
+        before, batch = agent.state_dict(), make_batch(step)
+        update(agent, batch._replace(action=np.resize(batch.action, (ROWS, actions))))
         pairs = ("actor", "weights"), ("critic", "weights_1")
         moves.append([(agent.state_dict()[p][n] != before[p][n]).any() for p, n in pairs])
-    assert np.array(moves).T.tolist() == [[True, False, False] * 2, [True] * 6]
+    assert np.array(moves).T.tolist() == [expected * 2, [True] * 6]
+
+
+@pytest.mark.parametrize("kind", ["frugal", "td3"])
+def test_a_ramp_learns_as_with_the_gamma_that_it_has_reached(kind):
+    def make(**options):
+        config = TrainConfig(agent=kind, hidden_sizes=[4], n_step=3, learning_rate=0, **options)
+        return new_agent(config)
+
+    def loss(agent, train_step, gamma):
+        agent.train_step_counter.assign(train_step)
+        batch = make_batch()  # whose items hold the discounts of two steps
+        return update(agent, batch._replace(discount=batch.discount * gamma**2))["critic_loss"]
+
+    ramped, plain = make(gamma=0.995, horizon_ramp=100), make(gamma=1)
+    for train_step, horizon in (0, 50), (50, 100), (100, 200), (900, 200):
+        expected = loss(plain, train_step, (1 - 1 / horizon) ** 1.5)
+        assert loss(ramped, train_step, 0.995) == pytest.approx(expected, 2e-6)

@@ -71,6 +71,20 @@ def test_draws_in_proportion_and_a_new_item_has_the_highest_priority(numbers, ba
     assert_draws_in_proportion(manager, 12, priority(np.r_[ERRORS[12:], [ERRORS.max()] * 2]))
 
 
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_recent_favours_the_newest_alike_before_and_after_a_reload(numbers, backend):
+    manager, wanted = numbers(backend, sampler="recent"), np.arange(11, 31) ** 1.5
+    for start in range(0, 30, 6):
+        add(manager, range(start, start + 6))
+    manager.save_checkpoint()
+    for _ in range(2):
+        values, info = draw(manager, 8000)
+        expected = wanted / wanted.sum() * len(values)
+        assert np.sum((np.bincount(values - 10) - expected) ** 2 / expected) < 95
+        np.testing.assert_allclose(info.probabilities, (wanted / wanted.sum())[values - 10], 1e-5)
+        manager.load_checkpoint()
+
+
 @needs_reverb
 def test_reverb_takes_up_the_priority_of_an_item_that_it_had_not_drawn(numbers):
     manager = numbers("reverb", capacity=30)

@@ -36,6 +36,7 @@ EXACT = pytest.mark.parametrize(
     [
         ("prioritized", "on"),
         ("hindsight", "on"),
+        ("recent", "on"),
         pytest.param("prioritized", "off", marks=slow),
         pytest.param("hindsight", "off", marks=slow),
     ],
@@ -114,7 +115,7 @@ def test_a_divergence_goes_back_to_the_priorities_of_its_checkpoint(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("sampler", ["prioritized", "hindsight"])
+@pytest.mark.parametrize("sampler", ["recent", "prioritized", "hindsight"])
 @pytest.mark.parametrize("backend", ["tf_uniform", REVERB])
 def test_frugal_trains_with_several_workers(tmp_path, sampler, backend):
     options = AWKWARD | {"agent": "frugal", "num_envs": 2, "train_steps": 30}

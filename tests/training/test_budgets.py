@@ -2,13 +2,20 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import pytest
+from gymnasium.spaces import Box
 
 import rl_service
 from rl_service import TrainConfig
+from rl_service.agents.frugal import FrugalAgent
 from rl_service.cli.main import run_command
+from rl_service.collection.simulators import spaces_of
+from rl_service.envs.spaces import Spaces
+from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
+from rl_service.training import planning
 from support.training_processes import run_process
 from support.training_runs import (
     TINY,
@@ -72,6 +79,35 @@ def test_frugals_defaults_follow_the_task_and_a_raised_budget(run_dir):
     assert stored["critic_hidden_sizes"] is None and stored["learning_rate"].endswith(":60")
     resume(run_dir, env_steps=70)
     assert newest(run_dir).parts["config"]["learning_rate"].endswith(":80")
+
+
+def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
+    old = TrainConfig(agent="frugal", train_steps=80, learning_rate="linear:1.5e-3:3e-4:60")
+    last, spaces = SimpleNamespace(parts={"config": {"train_steps": 60}}), spaces_of(EnvSpec())
+    stretched = planning.with_stretched_schedules(old, FrugalAgent, spaces, last, {})
+    assert stretched.learning_rate.steps == 80
+    own = dataclasses.replace(old, learning_rate="linear:1e-3:1e-4:60")
+    assert planning.with_stretched_schedules(own, FrugalAgent, spaces, last, {}) == own
+
+
+@pytest.mark.parametrize(
+    ("actions", "episode", "options", "start", "expected"),
+    [
+        (3, 1000, {}, (0,), (0.995, 72_000, 5, "recent", 64)),
+        (3, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
+        (6, 1000, {}, (0,), (0.99, 0, 3, "recent", 128)),
+        (3, 1000, {}, (0, (128,) * 4), (0.995, 0, 5, "recent", 128)),
+        (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
+        (6, 200, {"replay_backend": "own:Table"}, (0,), (0.975, 0, 3, "uniform", 128)),
+    ],
+    ids=["few actions", "small budget", "many", "inherited critics", "starter", "own backend"],
+)
+def test_frugals_defaults(actions, episode, options, start, expected):
+    config = TrainConfig(agent="frugal", **{"env_steps": 50_000} | options)
+    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (actions,)))
+    found = planning.with_agent_defaults(config, FrugalAgent, spaces, episode, *start)
+    learning = found.gamma, found.horizon_ramp, found.n_step, found.replay_sampler
+    assert (*learning, found.critic_hidden_sizes[0]) == expected
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):

@@ -81,6 +81,12 @@ def test_a_killed_run_of_format_2_recovers_from_its_journal(run_dir, said):
     assert "default" not in said.text and "truncated" not in said.text
     assert rows(run_dir)["step"].tolist() == [step % 7 for step in range(40)]
     assert [record["train_step"] for record in metrics(run_dir, "train")] == [10, 20, 30, 40]
+    stored = newest(run_dir).parts["config"]
+    assert (stored["horizon_ramp"], stored["replay_sampler"], stored["tau"]) == (
+        0,
+        "uniform",
+        0.005,
+    )
 
 
 def copy_of(name, folder):
@@ -100,6 +106,7 @@ def copy_of(name, folder):
 )
 def test_it_acts_as_it_did_in_its_release(run_dir, name, checkpoint, weights, fingerprint, actions):
     parts, policy = newest(copy_of(name, run_dir)).parts, load_policy(run_dir, checkpoint)
+    assert parts["critic"].pop("caution", None) == (1 if name == "run_format_2" else None)
     assert digest([parts[each] for each in ("actor", "critic", "optimizers")]).startswith(weights)
     assert policy.fingerprint().startswith(fingerprint)
     readings = [np.full(policy.observation_space.shape, value) for value in (0.5, 2, -1)]
