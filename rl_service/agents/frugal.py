@@ -31,7 +31,7 @@ class FrugalAgent(SacAgent):
     uses_xla = True
     entropy_an_action = -0.5
     search_space = (
-        "gamma=[0.9, 0.95, 0.98, 0.99]",
+        "gamma=[0.9, 0.95, 0.98, 0.99, 0.995]",
         "n_step=[1, 3, 5]",
         "learning_rate=falling:3e-4:3e-3",
         "updates_per_iteration=[1, 2, 4]",
@@ -43,8 +43,7 @@ class FrugalAgent(SacAgent):
         # The more actions an actor has, the more ways it has to exploit a critic's errors.
         self._actor_period = 1 if actions <= _FEW_ACTIONS else 3
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
-        # 1 once a mistake is known to be able to end an episode, or if none could be corrected.
-        self._caution = tf.Variable(float(not config.bc_weight.is_zero))
+        self._caution = tf.Variable(0.0)  # 1 once a mistake may end an episode, or go uncorrected
         self._compiled = tf.function(self._step, autograph=False, jit_compile=True)
 
     @classmethod
@@ -59,11 +58,11 @@ class FrugalAgent(SacAgent):
         n_step = 5 if is_small and horizon >= 100 else 3
         return {
             "hidden_sizes": (64,) * 4,
-            "critic_hidden_sizes": task.inherited_critics or (64 if is_small else 128,) * 4,
+            "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
             "gamma": 1 - 1 / horizon,
-            "horizon_ramp": 0 if task.inherited_critics else ramp,
+            "horizon_ramp": 0 if task.inherited else ramp,
             # A longer return would follow actions that were aimed at another goal.
             "n_step": 1 if task.relabels_goals else n_step,
             "replay_sampler": "recent" if task.may_favour_recent else "uniform",
@@ -73,6 +72,7 @@ class FrugalAgent(SacAgent):
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
             "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
             **task.short_episodes(),
+            **task.inherited,
         }
 
     def network_spec(self, *sizes: int) -> NetworkSpec:
@@ -106,7 +106,8 @@ class FrugalAgent(SacAgent):
         targets = (critic.read() for critic in self.target_critics)
         first, second = (tf.nn.softmax(each.on_batch(then, now)[0]) for each in targets)
         lower = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
-        self._caution.assign(tf.where(tf.reduce_any(batch.discount == 0), 1.0, self._caution))
+        is_risky = tf.reduce_any(batch.discount == 0) | (not self.config.bc_weight.is_zero)
+        self._caution.assign(tf.where(is_risky, 1.0, self._caution))
         probabilities = _between((first + second) / 2, lower, (1 + self._caution) / 2)
         moved = batch.reward + self._discount(batch) * (ATOMS.values - penalty)
         target, rate = ATOMS.project(probabilities, moved), self.scheduled("learning_rate")

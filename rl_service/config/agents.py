@@ -3,7 +3,9 @@
 # ruff: noqa: RUF009 (each of those calls returns a dataclass field)
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from rl_service.config.options import OnResume, option
 from rl_service.config.schedule import Schedule
@@ -134,7 +136,8 @@ class Task:
     train_steps: int
     num_envs: int = 1
     relabels_goals: bool = False
-    inherited_critics: tuple[int, ...] | None = None  # the widths of those from another run
+    # With critics from another run: the options that they rest on.
+    inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
 
     def short_episodes(self) -> dict[str, int]:

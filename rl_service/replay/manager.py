@@ -39,8 +39,8 @@ class ReplayBufferManager:
     A `Trajectory` spec gives windows of `sequence_length` steps that never cross an episode's end.
     Any other nested spec needs `sequence_length=1`. `capacity=None` takes the saved capacity.
     `backend` is "auto", "reverb", "tf_uniform", "module:Class" or a `ReplayBackend` class.
-    `sampler` is "uniform", "recent", "prioritized", "hindsight", "module:Class" or a `Sampler` class.
-    Hindsight takes its rewards from the `compute_reward` of `goal_env`.
+    `sampler` is "uniform", "recent", "prioritized", "hindsight", "module:Class" or a `Sampler`
+    class. Hindsight takes its rewards from the `compute_reward` of `goal_env`.
 
     The constructor opens nothing. The first use loads the saved buffer, if there is one.
     """

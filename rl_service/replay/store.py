@@ -127,6 +127,7 @@ class ReplayStore:
         self._next_key = saved.rows_logged - count
         with Progress("Refilling replay", count) as progress:
             self.log.restore(saved, progress.advance, on_evicted=self.view.items)
+        self._prime()
 
     def refill(self) -> None:
         """Makes every item anew, after the view has changed. Keys and priorities stay."""
@@ -138,6 +139,7 @@ class ReplayStore:
             self.log.reread(progress.advance, on_evicted=self.view.items)
         if self.adaptive:
             self.adaptive.load_state_dict(told)
+        self._prime()
 
     def start_at(self, key: int) -> None:
         """Makes that the first key of an empty store."""
@@ -170,6 +172,11 @@ class ReplayStore:
 
     def close(self) -> None:
         self.table.close()
+
+    def _prime(self) -> None:
+        """Reverb takes in prioritized items at the next draw, which would hold up an update."""
+        if isinstance(self.sampler, RecentSampler) and self.log.num_items and not self.failure:
+            self.sampler.sample(1, 0)
 
     def _add(self, windows: Windows) -> None:
         """A failure waits for `raise_if_failed`: raised here, it would leave a step half logged."""

@@ -1,6 +1,7 @@
 """The checkpoints of earlier formats, in the terms of the present one. Their files never change."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_service.config.schedule import Schedule
 from rl_service.storage.state import State
 
 Parts = dict[str, State]
@@ -39,6 +41,11 @@ def stored_options(parts: Parts, summary: State, given: Mapping[str, Any]) -> St
     if "evaluation_steps" not in summary and _OLD_EVALUATION.items() <= stored.items():
         stored |= dict.fromkeys(_OLD_EVALUATION)
     return stored
+
+
+def as_laid_out_now(agent: str, rate: Schedule) -> Schedule:
+    """frugal's own learning rate used to end higher."""
+    return dataclasses.replace(rate, end=1e-4) if (agent, rate.end) == ("frugal", 3e-4) else rate
 
 
 def evaluation_steps(parts: Parts, summary: State, metrics: Path) -> int:

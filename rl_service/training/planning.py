@@ -30,7 +30,7 @@ from rl_service.policies.trained import require_fit
 from rl_service.replay.samplers.base import sampler_name
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.files import format_size
-from rl_service.storage.upgrade import stored_options
+from rl_service.storage.upgrade import as_laid_out_now, stored_options
 from rl_service.training import threads
 from rl_service.training.evaluations.allowance import Allowance
 from rl_service.training.evaluations.trigger import held_out
@@ -112,12 +112,12 @@ def with_agent_defaults(
     spaces: Spaces,
     episode_steps: int | None,
     starter: int,
-    critics: tuple[int, ...] | None = None,
+    inherited: Mapping[str, Any] = {},
 ) -> TrainConfig:
-    """For a new run, which begins with `starter` steps and any `critics` from elsewhere."""
+    """For a new run, which begins with `starter` steps, and perhaps critics, from elsewhere."""
     given = given_values(config).keys()
     facts: dict[str, Any] = {
-        "inherited_critics": critics,
+        "inherited": inherited,
         "may_favour_recent": not starter and config.replay_backend in BACKENDS,
     }
     for _ in range(2):  # defaults may depend on the budget, which depends on defaults
@@ -150,10 +150,9 @@ def with_stretched_schedules(
 
     before = dataclasses.replace(config, train_steps=last.parts["config"]["train_steps"])
     is_raised = config.train_steps > before.train_steps
-    if not is_raised or "learning_rate" in given or not (laid_out := usual(before)):
+    rate = as_laid_out_now(config.agent, config.learning_rate)
+    if not is_raised or "learning_rate" in given or rate != usual(before):
         return config
-    if dataclasses.replace(config.learning_rate, end=laid_out.end) != laid_out:
-        return config  # where it ends has differed between releases
     log.info("The learning rate now falls over the new budget.")
     return dataclasses.replace(config, learning_rate=usual(config))
 

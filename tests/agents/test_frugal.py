@@ -31,8 +31,8 @@ ACTOR = (OBSERVATION_SIZE, *HIDDEN, 2 * ACTION_SIZE)
 CRITIC = (OBSERVATION_SIZE + ACTION_SIZE, *HIDDEN, len(ATOMS))
 
 
-def make_agent(caution):
-    options = {"gamma": GAMMA, "initial_temperature": TEMPERATURE, "tau": TAU}
+def make_agent(caution, **options):
+    options |= {"gamma": GAMMA, "initial_temperature": TEMPERATURE, "tau": TAU}
     config = TrainConfig(agent="frugal", hidden_sizes=HIDDEN, learning_rate=0, **options)
     agent = new_agent(config)
     for step in range(3):  # so that targets, scales and statistics are no longer as they began
@@ -169,6 +169,12 @@ def test_the_losses_and_their_gradients(an_end):
     )
 
 
+def test_cloning_makes_inherited_critics_cautious():
+    agent = make_agent(caution=0.0, bc_weight=0.4)
+    update(agent, make_batch()._replace(discount=np.ones((ROWS, 1))))
+    assert agent.state_dict()["critic"]["caution"] == 1
+
+
 @pytest.mark.parametrize(("actions", "expected"), [(3, [True] * 3), (4, [True, False, False])])
 def test_an_actor_with_many_actions_moves_at_every_third_update(actions, expected):
     config = TrainConfig(agent="frugal", hidden_sizes=[4], learning_rate=0.01)
@@ -182,7 +188,7 @@ def test_an_actor_with_many_actions_moves_at_every_third_update(actions, expecte
     assert np.array(moves).T.tolist() == [expected * 2, [True] * 6]
 
 
-@pytest.mark.parametrize("kind", ["frugal", "td3"])
+@pytest.mark.parametrize("kind", [pytest.param("frugal", marks=pytest.mark.slow), "td3"])
 def test_a_ramp_learns_as_with_the_gamma_that_it_has_reached(kind):
     def make(**options):
         config = TrainConfig(agent=kind, hidden_sizes=[4], n_step=3, learning_rate=0, **options)

@@ -1,5 +1,7 @@
 """Prioritized replay and samplers of one's own, through a manager."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,9 +9,11 @@ from replay_kit import BUILT_IN, PLUGGED_IN, episode, feed, flip_a_byte, needs_r
 from tf_agents.specs import ArraySpec
 
 from rl_service.errors import DamageError, UsageError
+from rl_service.replay.backends.base import open_backend
 from rl_service.replay.backends.sum_tree import SumTree
 from rl_service.replay.samplers.base import Sample, UniformSampler
 from rl_service.replay.samplers.prioritized import PrioritizedSampler
+from rl_service.replay.samplers.recent import RecentSampler
 
 NUMBER = ArraySpec((), np.int64)
 ERRORS = 1.0 + np.arange(30) % 7 * 3  # of the numbers 0 to 29
@@ -83,6 +87,18 @@ def test_recent_favours_the_newest_alike_before_and_after_a_reload(numbers, back
         assert np.sum((np.bincount(values - 10) - expected) ** 2 / expected) < 95
         np.testing.assert_allclose(info.probabilities, (wanted / wanted.sum())[values - 10], 1e-5)
         manager.load_checkpoint()
+
+
+@needs_reverb
+def test_reverb_need_not_rebuild_its_tree_late_in_a_run_with_recent(capfd):
+    table = open_backend("reverb", tf.TensorSpec([1]), 4000).table
+    with contextlib.closing(table):
+        sampler = RecentSampler(table, 4000)
+        sampler.add(np.zeros((4000, 1), "f"), np.arange(4000))
+        sampler.sample(1, 0)
+        sampler.add(np.ones((8000, 1), "f"), 10**8 + np.arange(8000))
+        assert sampler.sample(50, 0).items.all()
+    assert "approximation error" not in capfd.readouterr().err
 
 
 @needs_reverb

@@ -86,7 +86,7 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
     last, spaces = SimpleNamespace(parts={"config": {"train_steps": 60}}), spaces_of(EnvSpec())
     stretched = planning.with_stretched_schedules(old, FrugalAgent, spaces, last, {})
     assert stretched.learning_rate.steps == 80
-    own = dataclasses.replace(old, learning_rate="linear:1e-3:1e-4:60")
+    own = dataclasses.replace(old, learning_rate="linear:1.5e-3:1e-3:60")
     assert planning.with_stretched_schedules(own, FrugalAgent, spaces, last, {}) == own
 
 
@@ -96,7 +96,13 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
         (3, 1000, {}, (0,), (0.995, 72_000, 5, "recent", 64)),
         (3, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
         (6, 1000, {}, (0,), (0.99, 0, 3, "recent", 128)),
-        (3, 1000, {}, (0, (128,) * 4), (0.995, 0, 5, "recent", 128)),
+        (
+            3,
+            1000,
+            {},
+            (0, {"critic_hidden_sizes": [128], "gamma": 0.9}),
+            (0.9, 0, 5, "recent", 128),
+        ),
         (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
         (6, 200, {"replay_backend": "own:Table"}, (0,), (0.975, 0, 3, "uniform", 128)),
     ],

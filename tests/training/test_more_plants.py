@@ -158,9 +158,10 @@ def test_an_image_is_flattened_with_a_warning(said):
 
 @pytest.mark.parametrize("backend", [REVERB])
 def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
-    train(tmp_path / "source", agent="frugal", replay_backend=backend)
+    train(tmp_path / "source", agent="frugal", replay_backend=backend, gamma=0.997)
     train(run_dir, agent="frugal", init_from=tmp_path / "source", train_steps=0)
     ours, theirs = newest(run_dir).parts, newest(tmp_path / "source").parts
+    assert (ours["config"]["gamma"], ours["config"]["horizon_ramp"]) == (0.997, 0)
     np.testing.assert_array_equal(ours["actor"]["statistics"], theirs["actor"]["statistics"])
     assert ours["return_scale"]["moments"] == theirs["return_scale"]["moments"]
     with pytest.raises(UsageError, match=r"\(frugal.*does not fit this run \(sac"):

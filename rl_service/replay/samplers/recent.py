@@ -5,6 +5,9 @@ import numpy as np
 from rl_service.replay.backends.base import PrioritizedBackend
 from rl_service.replay.samplers.base import Sample
 
+# Reverb rebuilds its tree whenever rounding passes a fixed bound, so the sum must stay small.
+_UNIT = 2.0**-40
+
 
 class RecentSampler:
     """Draws the nth item ever added in proportion to `n ** exponent`, so no priority ever changes.
@@ -21,7 +24,7 @@ class RecentSampler:
 
     def add(self, items: np.ndarray, keys: np.ndarray) -> None:
         items, keys = items[-self._capacity :], keys[-self._capacity :]
-        priorities = ((keys + 1.0) ** self.exponent).astype(np.float32)
+        priorities = (_UNIT * (keys + 1.0) ** self.exponent).astype(np.float32)
         self._table.add_with_priorities(items, keys, priorities)
 
     def sample(self, batch_size: int, seed: int) -> Sample:
