@@ -12,7 +12,8 @@ from rl_service.networks.variables import Network, TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
 from rl_service.seeds import derive_seed
 
-FIRST_HORIZON = 50  # simulator steps
+_LEAST_FIRST_HORIZON = 50  # simulator steps
+_MOST_GROWTH = 2.5  # of a horizon
 
 
 class ActorCriticAgent(Agent):
@@ -53,7 +54,8 @@ class ActorCriticAgent(Agent):
 
     def _discount(self, batch: Batch) -> tf.Tensor:
         """Of each row's next value. A horizon grows by equal factors (Schwarzer et al., 2023)."""
-        gamma, ramp, first = self.config.gamma, self.config.horizon_ramp, 1 / FIRST_HORIZON
+        gamma, ramp = self.config.gamma, self.config.horizon_ramp
+        first = min(1 / _LEAST_FIRST_HORIZON, _MOST_GROWTH * (1 - gamma))
         if not ramp or 1 - gamma >= first:
             return gamma * batch.discount
         share = tf.minimum(self.train_step_counter / ramp, 1.0)

@@ -22,6 +22,7 @@ from rl_service.policies.stages.chain import Chain
 ATOMS = Atoms(count=101, limit=5.0)
 _ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
 _FEW_ACTIONS = 3
+_SHORT_BUDGET = 25_000  # simulator steps
 _LONGEST_RAMP = 72_000  # train steps
 
 
@@ -48,32 +49,41 @@ class FrugalAgent(SacAgent):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        is_small = task.action_size <= _FEW_ACTIONS
+        actions, train_steps = task.action_size, max(task.train_steps, 1)
+        is_small, is_short = actions <= _FEW_ACTIONS, task.env_steps <= _SHORT_BUDGET
         # A tiny task is soon fitted, and further updates then overfit its few episodes.
-        updates_a_step = 1 if task.action_size <= 2 and task.env_steps > 15_000 else 2
+        updates_a_step = 1 if actions <= 2 and task.env_steps > 15_000 else 2
         longest = min(max(task.env_steps // 250, 100), 200) if is_small else 100
         horizon = min(max((task.episode_steps or 500) / 5, 20), longest)
         # With a long horizon from the start, what can fall learns to stand still and stays so.
-        ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP) if is_small else 0
-        n_step = 5 if is_small and horizon >= 100 else 3
-        return {
+        has_ramp = is_small and "gamma" not in task.inherited
+        chosen = {
             "hidden_sizes": (64,) * 4,
             "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
             "gamma": 1 - 1 / horizon,
-            "horizon_ramp": 0 if task.inherited else ramp,
-            # A longer return would follow actions that were aimed at another goal.
-            "n_step": 1 if task.relabels_goals else n_step,
+            "horizon_ramp": min(3 * task.train_steps // 4, _LONGEST_RAMP) * has_ramp,
+            "n_step": 5 if is_small and horizon >= 100 else 3,
             "replay_sampler": "recent" if task.may_favour_recent else "uniform",
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "batch_size": 128,
-            "tau": 0.05 if is_small else 0.02,
+            "tau": 0.05 if is_small or is_short else 0.02,
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
-            "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
-            **task.short_episodes(),
-            **task.inherited,
+            "learning_rate": f"linear:1.5e-3:1e-4:{train_steps}",
         }
+        entropy: float | str | None = None
+        if is_small and not is_short:  # past its first success, only a steady actor goes on gaining
+            chosen |= {"hidden_sizes": (64, 64), "learning_rate": f"linear:6e-4:1e-4:{train_steps}"}
+            entropy = -actions
+        elif is_short and not is_small:  # there is no time to leave a poor gait, so it commits late
+            chosen["n_step"] = 1
+            entropy = f"linear:{0.3 * actions:.1f}:{-actions / 2}:{max(2 * train_steps // 3, 1)}"
+        if task.explores_freely:
+            chosen["target_entropy"] = entropy
+        if task.relabels_goals:  # a longer return would follow actions aimed at another goal
+            chosen["n_step"] = 1
+        return {**chosen, **task.short_episodes(), **task.inherited}
 
     def network_spec(self, *sizes: int) -> NetworkSpec:
         spec = super().network_spec(*sizes)

@@ -30,7 +30,7 @@ from rl_service.policies.trained import require_fit
 from rl_service.replay.samplers.base import sampler_name
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.files import format_size
-from rl_service.storage.upgrade import as_laid_out_now, stored_options
+from rl_service.storage.upgrade import is_former_default, stored_options
 from rl_service.training import threads
 from rl_service.training.evaluations.allowance import Allowance
 from rl_service.training.evaluations.trigger import held_out
@@ -114,16 +114,10 @@ def with_agent_defaults(
     starter: int,
     inherited: Mapping[str, Any] = {},
 ) -> TrainConfig:
-    """For a new run, which begins with `starter` steps, and perhaps critics, from elsewhere."""
+    """For a new run, which begins with `starter` steps, and perhaps networks, from elsewhere."""
     given = given_values(config).keys()
-    facts: dict[str, Any] = {
-        "inherited": inherited,
-        "may_favour_recent": not starter and config.replay_backend in BACKENDS,
-    }
     for _ in range(2):  # defaults may depend on the budget, which depends on defaults
-        defaults = agent.defaults(
-            dataclasses.replace(_task(config, spaces, episode_steps), **facts)
-        )
+        defaults = agent.defaults(_task(config, spaces, episode_steps, starter, inherited))
         if "hidden_sizes" in given:  # which is for the critics too
             defaults.pop("critic_hidden_sizes", None)
         defaults |= _within_budget(config, defaults, starter)
@@ -148,10 +142,11 @@ def with_stretched_schedules(
         rate = agent.defaults(_task(options, spaces, None)).get("learning_rate")
         return rate and convert(fields_of(TrainConfig)["learning_rate"], rate)
 
-    before = dataclasses.replace(config, train_steps=last.parts["config"]["train_steps"])
-    is_raised = config.train_steps > before.train_steps
-    rate = as_laid_out_now(config.agent, config.learning_rate)
-    if not is_raised or "learning_rate" in given or rate != usual(before):
+    stored, rate = last.parts["config"], config.learning_rate
+    steps = stored["train_steps"]
+    before = dataclasses.replace(config, train_steps=steps, env_steps=stored.get("env_steps"))
+    is_default = rate == usual(before) or is_former_default(config.agent, rate, steps)
+    if config.train_steps <= steps or "learning_rate" in given or not is_default:
         return config
     log.info("The learning rate now falls over the new budget.")
     return dataclasses.replace(config, learning_rate=usual(config))
@@ -272,8 +267,22 @@ def _steps_for_updates(config: TrainConfig) -> int:
     return config.train_steps * steps // config.updates_per_iteration
 
 
-def _task(config: TrainConfig, spaces: Spaces, episode_steps: int | None) -> Task:
+def _task(
+    config: TrainConfig,
+    spaces: Spaces,
+    episode_steps: int | None,
+    starter: int = 0,
+    inherited: Mapping[str, Any] = {},
+) -> Task:
     steps = config.collect_steps_per_iteration * config.num_envs
     env_steps = config.env_steps or _steps_for_updates(config)
     facts = spaces.action.size, episode_steps, steps, env_steps, config.train_steps
-    return Task(*facts, config.num_envs, relabels_goals=config.replay_sampler == "hindsight")
+    is_bound = config.controller or config.init_from or spaces.action.is_choice.any()
+    return Task(
+        *facts,
+        config.num_envs,
+        relabels_goals=config.replay_sampler == "hindsight",
+        inherited=inherited,
+        may_favour_recent=not starter and config.replay_backend in BACKENDS,
+        explores_freely=steps > 0 and not is_bound,
+    )

@@ -175,7 +175,7 @@ class Start:
             config = charge_to_budget(config, point)
         else:
             starter = self._warm_start.num_frames
-            facts = traits.max_episode_steps, starter, self._warm_start.critic_options
+            facts = traits.max_episode_steps, starter, self._warm_start.inherited
             config = planning.with_agent_defaults(config, agent, spaces, *facts)
             planning.check_early_finish(config, episode_steps, starter)
         folder, stop, resources = self._folder, self._stop, self._resources

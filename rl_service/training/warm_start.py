@@ -48,17 +48,20 @@ class WarmStart:
         self.steps = open_steps(config.starter_buffer) if config.starter_buffer else None
         self._source: tuple[Checkpoint, StoredSteps] | None = None
         self._parts: dict[str, State] = {}
-        self.critic_options: State = {}  # that the critics which it brings rest on
+        self.inherited: State = {}  # the options that the networks which it brings rest on
         if config.init_from:
             run = RunFolder(config.init_from)
             newest, lag = newest_with_lag(run)
             if set(config.init_parts) != {"replay"}:
                 lag.admit(is_chosen=False, otherwise="--starter_buffer takes its steps alone. ")
             self._source = newest, StoredSteps.of_checkpoint(run, newest)
-            if "critic" in newest.parts.keys() & (config.init_parts or _DEFAULT_PARTS):
-                stored = newest.parts["config"]
+            stored = newest.parts["config"]
+            taken = newest.parts.keys() & (config.init_parts or _DEFAULT_PARTS)
+            if "actor" in taken:
+                self.inherited["hidden_sizes"] = stored["hidden_sizes"]
+            if "critic" in taken:
                 widths = stored.get("critic_hidden_sizes") or stored["hidden_sizes"]
-                self.critic_options = {"critic_hidden_sizes": widths, "gamma": stored["gamma"]}
+                self.inherited |= {"critic_hidden_sizes": widths, "gamma": stored["gamma"]}
             if "replay" in config.init_parts:
                 self.steps = open_steps(run.path)
         self.num_frames = self.steps.num_frames if self.steps else 0

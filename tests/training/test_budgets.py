@@ -5,17 +5,19 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary
 
 import rl_service
 from rl_service import TrainConfig
 from rl_service.agents.frugal import FrugalAgent
 from rl_service.cli.main import run_command
 from rl_service.collection.simulators import spaces_of
+from rl_service.config.options import plain
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
 from rl_service.training import planning
+from rl_service.training.warm_start import WarmStart
 from support.training_processes import run_process
 from support.training_runs import (
     TINY,
@@ -96,6 +98,7 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
         (3, 1000, {}, (0,), (0.995, 72_000, 5, "recent", 64)),
         (3, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
         (6, 1000, {}, (0,), (0.99, 0, 3, "recent", 128)),
+        (6, 1000, {"env_steps": 25_000}, (0,), (0.99, 0, 1, "recent", 128)),
         (
             3,
             1000,
@@ -106,7 +109,7 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
         (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
         (6, 200, {"replay_backend": "own:Table"}, (0,), (0.975, 0, 3, "uniform", 128)),
     ],
-    ids=["few actions", "small budget", "many", "inherited critics", "starter", "own backend"],
+    ids=["few", "few, short", "many", "many, short", "inherited critics", "starter", "own backend"],
 )
 def test_frugals_defaults(actions, episode, options, start, expected):
     config = TrainConfig(agent="frugal", **{"env_steps": 50_000} | options)
@@ -114,6 +117,47 @@ def test_frugals_defaults(actions, episode, options, start, expected):
     found = planning.with_agent_defaults(config, FrugalAgent, spaces, episode, *start)
     learning = found.gamma, found.horizon_ramp, found.n_step, found.replay_sampler
     assert (*learning, found.critic_hidden_sizes[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("action", "options", "expected"),
+    [
+        (Box(-1, 1, (3,)), {"env_steps": 25_000}, None),
+        (Box(-1, 1, (3,)), {"env_steps": 25_001}, -3),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000}, "linear:1.8:-3.0:20000"),
+        (Box(-1, 1, (6,)), {"env_steps": 25_001}, None),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000, "target_entropy": 1}, 1),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000, "controller": "plant:pid"}, None),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000, "init_from": "earlier"}, None),
+        (Box(-1, 1, (6,)), {"train_steps": 900, "collect_steps_per_iteration": 0}, None),
+        (MultiBinary(6), {"env_steps": 16_000}, None),
+    ],
+)
+def test_frugal_sets_an_entropy_only_where_it_explores_freely(action, options, expected):
+    config, spaces = TrainConfig(agent="frugal", **options), Spaces(Box(-1, 1, (4,)), action)
+    found = planning.with_agent_defaults(config, FrugalAgent, spaces, 1000, 0)
+    assert plain(found.target_entropy) == expected
+
+
+def test_a_rate_is_stretched_from_a_short_budget_to_a_long_one():
+    spaces, short = spaces_of(EnvSpec()), TrainConfig(agent="frugal", env_steps=9_000)
+    first = planning.with_agent_defaults(short, FrugalAgent, spaces, 200, 0)
+    stored = {"env_steps": 9_000, "train_steps": first.train_steps}
+    raised = dataclasses.replace(first, env_steps=40_000, train_steps=78_200)
+    last = SimpleNamespace(parts={"config": stored})
+    found = planning.with_stretched_schedules(raised, FrugalAgent, spaces, last, {})
+    assert plain(found.learning_rate) == "linear:0.0006:0.0001:78200"
+
+
+def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
+    cheap = {"agent": "frugal", "batch_size": 8, "replay_backend": "tf_uniform", "env_steps": 12}
+    resume(tmp_path / "first", hidden_sizes=[8], critic_hidden_sizes=[4], **cheap)
+    warm = WarmStart(TrainConfig(init_from=tmp_path / "first"))
+    config = TrainConfig(agent="frugal", env_steps=50_000)
+    found = planning.with_agent_defaults(
+        config, FrugalAgent, spaces_of(EnvSpec()), 200, 0, warm.inherited
+    )
+    assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):
