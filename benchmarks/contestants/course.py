@@ -21,8 +21,6 @@ EPISODES = 10
 PEERS: dict[str, tuple[str, dict[str, Any]]] = {
     # SBX's defaults.
     "CrossQ": ("CrossQ", {}),
-    # RL Baselines3 Zoo's settings for this task.
-    "SAC": ("SAC", {"learning_starts": 10_000}),
     # Those of SBX's README for this task.
     "DroQ": (
         "SAC",
@@ -33,6 +31,8 @@ PEERS: dict[str, tuple[str, dict[str, Any]]] = {
             "policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True},
         },
     ),
+    # RL Baselines3 Zoo's settings for this task.
+    "SAC": ("SAC", {"learning_starts": 10_000}),
 }
 
 

@@ -40,9 +40,11 @@ class FrugalAgent(SacAgent):
 
     def __init__(self, config: AgentOptions, chain: Chain, seed: int) -> None:
         super().__init__(config, chain, seed)
-        actions = self.head.continuous + len(self.head.choices)
+        is_small = self.head.continuous + len(self.head.choices) <= _FEW_ACTIONS
         # The more actions an actor has, the more ways it has to exploit a critic's errors.
-        self._actor_period = 1 if actions <= _FEW_ACTIONS else 3
+        self._actor_period = 1 if is_small else 3
+        # And the more of them are untried, which doubt would keep it from ever trying.
+        self._least_doubt = 0.5 if is_small else 0.0
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
         self._caution = tf.Variable(0.0)  # 1 once a mistake may end an episode, or go uncorrected
         self._compiled = tf.function(self._step, autograph=False, jit_compile=True)
@@ -118,7 +120,8 @@ class FrugalAgent(SacAgent):
         lower = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
         is_risky = tf.reduce_any(batch.discount == 0) | (not self.config.bc_weight.is_zero)
         self._caution.assign(tf.where(is_risky, 1.0, self._caution))
-        probabilities = _between((first + second) / 2, lower, (1 + self._caution) / 2)
+        doubt = tf.maximum(self._caution, self._least_doubt)
+        probabilities = _between((first + second) / 2, lower, doubt)
         moved = batch.reward + self._discount(batch) * (ATOMS.values - penalty)
         target, rate = ATOMS.project(probabilities, moved), self.scheduled("learning_rate")
 

@@ -188,6 +188,26 @@ def test_an_actor_with_many_actions_moves_at_every_third_update(actions, expecte
     assert np.array(moves).T.tolist() == [expected * 2, [True] * 6]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("caution", [0.0, 1.0])
+def test_with_many_actions_only_caution_prefers_the_lower_critic(caution):
+    config = TrainConfig(agent="frugal", hidden_sizes=[4], learning_rate=0, tau=1e-9)
+    spaces = Spaces(SPACES.observation.space, Box(-1, 1, (4,)))
+    agent, batch = FrugalAgent(config, Chain(spaces, spec_for(config)), 0), make_batch()
+    batch = batch._replace(action=np.resize(batch.action, (ROWS, 4)), discount=np.ones((ROWS, 1)))
+    start = agent.state_dict()
+
+    def loss(first, second):
+        targets = {"target_0": start["critic"][first], "target_1": start["critic"][second]}
+        agent.load_state_dict(start | {"critic": start["critic"] | targets | {"caution": caution}})
+        agent.train_step_counter.assign(1)
+        return update(agent, batch)["critic_loss"]
+
+    # A cross-entropy is linear in its target, so that of an even mixture is the mean of two.
+    mean = (loss("target_0", "target_0") + loss("target_1", "target_1")) / 2
+    assert (loss("target_0", "target_1") == pytest.approx(mean, 1e-6)) == (not caution)
+
+
 def test_the_temperature_follows_a_scheduled_entropy():
     config = TrainConfig(hidden_sizes=[4], learning_rate=0, target_entropy="linear:2:-2:100")
     agent = new_agent(config)
