@@ -55,7 +55,7 @@ class ActorCriticAgent(Agent):
     def _discount(self, batch: Batch) -> tf.Tensor:
         """Of each row's next value. A horizon grows by equal factors (Schwarzer et al., 2023)."""
         gamma, ramp = self.config.gamma, self.config.horizon_ramp
-        first = min(1 / _LEAST_FIRST_HORIZON, _MOST_GROWTH * (1 - gamma))
+        first = min(1 / _LEAST_FIRST_HORIZON, _MOST_GROWTH * (1 - gamma))  # 1 - the first gamma
         if not ramp or 1 - gamma >= first:
             return gamma * batch.discount
         share = tf.minimum(self.train_step_counter / ramp, 1.0)

@@ -43,7 +43,7 @@ class FrugalAgent(SacAgent):
         is_small = self.head.continuous + len(self.head.choices) <= _FEW_ACTIONS
         # The more actions an actor has, the more ways it has to exploit a critic's errors.
         self._actor_period = 1 if is_small else 3
-        # And the more of them are untried, which doubt would keep it from ever trying.
+        # How far a target leans to the lower critic. Among many actions that hides better gaits.
         self._least_doubt = 0.5 if is_small else 0.0
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
         self._caution = tf.Variable(0.0)  # 1 once a mistake may end an episode, or go uncorrected
@@ -52,7 +52,8 @@ class FrugalAgent(SacAgent):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
         actions, train_steps = task.action_size, max(task.train_steps, 1)
-        is_small, is_short = actions <= _FEW_ACTIONS, task.env_steps <= _SHORT_BUDGET
+        is_small, is_long = actions <= _FEW_ACTIONS, task.env_steps > _SHORT_BUDGET
+        is_short = task.env_steps > 0 and not is_long  # offline, a budget is neither
         # A tiny task is soon fitted, and further updates then overfit its few episodes.
         updates_a_step = 1 if actions <= 2 and task.env_steps > 15_000 else 2
         longest = min(max(task.env_steps // 250, 100), 200) if is_small else 100
@@ -65,23 +66,23 @@ class FrugalAgent(SacAgent):
             "normalize_observations": True,
             "initial_temperature": 0.01,
             "gamma": 1 - 1 / horizon,
-            "horizon_ramp": min(3 * task.train_steps // 4, _LONGEST_RAMP) * has_ramp,
+            "horizon_ramp": min(3 * task.train_steps // 4, _LONGEST_RAMP) if has_ramp else 0,
             "n_step": 5 if is_small and horizon >= 100 else 3,
             "replay_sampler": "recent" if task.may_favour_recent else "uniform",
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "batch_size": 128,
-            "tau": 0.05 if is_small or is_short else 0.02,
+            "tau": 0.05 if is_small else 0.02,
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
             "learning_rate": f"linear:1.5e-3:1e-4:{train_steps}",
         }
         entropy: float | str | None = None
-        if is_small and not is_short:  # past its first success, only a steady actor goes on gaining
+        if is_small and is_long:  # past its first success, only a steady actor goes on gaining
             chosen |= {"hidden_sizes": (64, 64), "learning_rate": f"linear:6e-4:1e-4:{train_steps}"}
             entropy = -actions
         elif is_short and not is_small:  # there is no time to leave a poor gait, so it commits late
-            chosen["n_step"] = 1
+            chosen |= {"n_step": 1, "tau": 0.05}
             entropy = f"linear:{0.3 * actions:.1f}:{-actions / 2}:{max(2 * train_steps // 3, 1)}"
-        if task.explores_freely:
+        if task.explores_freely:  # None too, which undoes a choice for a first guess at the budget
             chosen["target_entropy"] = entropy
         if task.relabels_goals:  # a longer return would follow actions aimed at another goal
             chosen["n_step"] = 1

@@ -139,7 +139,7 @@ class Task:
     # With networks from another run: the options that they rest on.
     inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
-    explores_freely: bool = False  # it collects, with no controller, switch or earlier policy
+    explores_freely: bool = False  # on a simulator, with no switch and no policy to keep close to
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

@@ -144,7 +144,8 @@ def with_stretched_schedules(
 
     stored, rate = last.parts["config"], config.learning_rate
     steps = stored["train_steps"]
-    before = dataclasses.replace(config, train_steps=steps, env_steps=stored.get("env_steps"))
+    pace = {name: stored[name] for name in _PACE if name in stored}
+    before = dataclasses.replace(config, **pace | {"train_steps": steps})
     is_default = rate == usual(before) or is_former_default(config.agent, rate, steps)
     if config.train_steps <= steps or "learning_rate" in given or not is_default:
         return config
@@ -277,12 +278,13 @@ def _task(
     steps = config.collect_steps_per_iteration * config.num_envs
     env_steps = config.env_steps or _steps_for_updates(config)
     facts = spaces.action.size, episode_steps, steps, env_steps, config.train_steps
-    is_bound = config.controller or config.init_from or spaces.action.is_choice.any()
+    has_guide = config.controller or "hidden_sizes" in inherited or not config.bc_weight.is_zero
+    is_simulated = steps > 0 and config.env != NO_SIMULATOR
     return Task(
         *facts,
         config.num_envs,
         relabels_goals=config.replay_sampler == "hindsight",
         inherited=inherited,
         may_favour_recent=not starter and config.replay_backend in BACKENDS,
-        explores_freely=steps > 0 and not is_bound,
+        explores_freely=is_simulated and not has_guide and not spaces.action.is_choice.any(),
     )

@@ -13,6 +13,8 @@ from rl_service.agents.frugal import FrugalAgent
 from rl_service.cli.main import run_command
 from rl_service.collection.simulators import spaces_of
 from rl_service.config.options import plain
+from rl_service.config.simulator import NO_SIMULATOR
+from rl_service.config.train import stored_values
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
@@ -128,7 +130,8 @@ def test_frugals_defaults(actions, episode, options, start, expected):
         (Box(-1, 1, (6,)), {"env_steps": 25_001}, None),
         (Box(-1, 1, (6,)), {"env_steps": 16_000, "target_entropy": 1}, 1),
         (Box(-1, 1, (6,)), {"env_steps": 16_000, "controller": "plant:pid"}, None),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000, "init_from": "earlier"}, None),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000, "bc_weight": 1}, None),
+        (Box(-1, 1, (6,)), {"env_steps": 16_000, "env": NO_SIMULATOR}, None),
         (Box(-1, 1, (6,)), {"train_steps": 900, "collect_steps_per_iteration": 0}, None),
         (MultiBinary(6), {"env_steps": 16_000}, None),
     ],
@@ -149,6 +152,23 @@ def test_a_rate_is_stretched_from_a_short_budget_to_a_long_one():
     assert plain(found.learning_rate) == "linear:0.0006:0.0001:78200"
 
 
+def test_a_rate_is_stretched_when_the_pace_changes_too():
+    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (3,)))
+    given = TrainConfig(agent="frugal", train_steps=40_000)
+    first = planning.with_agent_defaults(given, FrugalAgent, spaces, 200, 0)
+    last = SimpleNamespace(parts={"config": stored_values(first)})
+    raised = dataclasses.replace(first, train_steps=80_000, updates_per_iteration=1)
+    found = planning.with_stretched_schedules(raised, FrugalAgent, spaces, last, {})
+    assert found.learning_rate.steps == 80_000
+
+
+def test_logs_are_not_taken_for_a_short_budget():
+    offline = TrainConfig(agent="frugal", train_steps=200_000, collect_steps_per_iteration=0)
+    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (6,)))
+    found = planning.with_agent_defaults(offline, FrugalAgent, spaces, 1000, 500_000)
+    assert (found.n_step, found.tau) == (3, 0.02)
+
+
 def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
     cheap = {"agent": "frugal", "batch_size": 8, "replay_backend": "tf_uniform", "env_steps": 12}
     resume(tmp_path / "first", hidden_sizes=[8], critic_hidden_sizes=[4], **cheap)
@@ -158,6 +178,7 @@ def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
         config, FrugalAgent, spaces_of(EnvSpec()), 200, 0, warm.inherited
     )
     assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
+    assert found.target_entropy is None
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):
