@@ -88,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="*", default=BUDGETS, help="none: only print the table")
     parser.add_argument("--steps", type=int, help="of each run (the task's own, or 10,000)")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[61, 62, 63, 64, 65])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[51, 52, 53, 54, 55])
     parser.add_argument(
         "--episodes", type=int, help="(20, or 100 where the budget is under 10,000)"
     )

@@ -117,10 +117,7 @@ def race(track: Track, seeds: list[int], python: Path | None) -> list[Finish]:
         def is_beaten(mark: Mark) -> bool:
             ends = [each.result().marks[-1] for each in ours if each.done()]
             return len(ends) == len(ours) and all(
-                end.score >= GOAL
-                and mark.steps > end.steps
-                and mark.seconds > HEAD_START * end.seconds
-                for end in ends
+                mark.steps > end.steps and mark.seconds > HEAD_START * end.seconds for end in ends
             )
 
         peers = [

@@ -13,7 +13,7 @@ from rl_service.policies.stages.chain import Chain
 from rl_service.seeds import derive_seed
 
 _LEAST_FIRST_HORIZON = 50  # simulator steps
-_MOST_GROWTH = 2.5  # of a horizon
+_MOST_GROWTH = 3.2  # of a horizon
 
 
 class ActorCriticAgent(Agent):

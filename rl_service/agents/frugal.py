@@ -40,53 +40,45 @@ class FrugalAgent(SacAgent):
 
     def __init__(self, config: AgentOptions, chain: Chain, seed: int) -> None:
         super().__init__(config, chain, seed)
-        is_small = self.head.continuous + len(self.head.choices) <= _FEW_ACTIONS
+        actions = self.head.continuous + len(self.head.choices)
         # The more actions an actor has, the more ways it has to exploit a critic's errors.
-        self._actor_period = 1 if is_small else 3
-        # How far a target leans to the lower critic. Among many actions that hides better gaits.
-        self._least_doubt = 0.5 if is_small else 0.0
+        self._actor_period = 1 if actions <= _FEW_ACTIONS else 3
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
         self._caution = tf.Variable(0.0)  # 1 once a mistake may end an episode, or go uncorrected
         self._compiled = tf.function(self._step, autograph=False, jit_compile=True)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        actions, train_steps = task.action_size, max(task.train_steps, 1)
-        is_small, is_long = actions <= _FEW_ACTIONS, task.env_steps > _SHORT_BUDGET
-        is_short = task.env_steps > 0 and not is_long  # offline, a budget is neither
+        is_small = task.action_size <= _FEW_ACTIONS
         # A tiny task is soon fitted, and further updates then overfit its few episodes.
-        updates_a_step = 1 if actions <= 2 and task.env_steps > 15_000 else 2
+        updates_a_step = 1 if task.action_size <= 2 and task.env_steps > 15_000 else 2
         longest = min(max(task.env_steps // 250, 100), 200) if is_small else 100
         horizon = min(max((task.episode_steps or 500) / 5, 20), longest)
         # With a long horizon from the start, what can fall learns to stand still and stays so.
-        has_ramp = is_small and "gamma" not in task.inherited
-        chosen = {
-            "hidden_sizes": (64,) * 4,
+        ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP) if is_small else 0
+        n_step = 5 if is_small and horizon >= 100 else 3
+        # Given time, a smaller, slower and quieter actor goes on gaining past its first success.
+        is_steady = is_small and task.env_steps > _SHORT_BUDGET
+        first_rate = 6e-4 if is_steady else 1.5e-3
+        return {
+            "hidden_sizes": (64,) * (2 if is_steady else 4),
             "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
+            "target_entropy": -task.action_size if is_steady and not task.has_switches else None,
             "gamma": 1 - 1 / horizon,
-            "horizon_ramp": min(3 * task.train_steps // 4, _LONGEST_RAMP) if has_ramp else 0,
-            "n_step": 5 if is_small and horizon >= 100 else 3,
+            "horizon_ramp": 0 if "gamma" in task.inherited else ramp,
+            # A longer return would follow actions that were aimed at another goal.
+            "n_step": 1 if task.relabels_goals else n_step,
             "replay_sampler": "recent" if task.may_favour_recent else "uniform",
             "updates_per_iteration": max(updates_a_step * task.steps_an_iteration, 1),
             "batch_size": 128,
             "tau": 0.05 if is_small else 0.02,
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
-            "learning_rate": f"linear:1.5e-3:1e-4:{train_steps}",
+            "learning_rate": f"linear:{first_rate}:1e-4:{max(task.train_steps, 1)}",
+            **task.short_episodes(),
+            **task.inherited,
         }
-        entropy: float | str | None = None
-        if is_small and is_long:  # past its first success, only a steady actor goes on gaining
-            chosen |= {"hidden_sizes": (64, 64), "learning_rate": f"linear:6e-4:1e-4:{train_steps}"}
-            entropy = -actions
-        elif is_short and not is_small:  # there is no time to leave a poor gait, so it commits late
-            chosen |= {"n_step": 1, "tau": 0.05}
-            entropy = f"linear:{0.3 * actions:.1f}:{-actions / 2}:{max(2 * train_steps // 3, 1)}"
-        if task.explores_freely:  # None too, which undoes a choice for a first guess at the budget
-            chosen["target_entropy"] = entropy
-        if task.relabels_goals:  # a longer return would follow actions aimed at another goal
-            chosen["n_step"] = 1
-        return {**chosen, **task.short_episodes(), **task.inherited}
 
     def network_spec(self, *sizes: int) -> NetworkSpec:
         spec = super().network_spec(*sizes)
@@ -121,8 +113,7 @@ class FrugalAgent(SacAgent):
         lower = tf.where(ATOMS.mean(first) <= ATOMS.mean(second), first, second)
         is_risky = tf.reduce_any(batch.discount == 0) | (not self.config.bc_weight.is_zero)
         self._caution.assign(tf.where(is_risky, 1.0, self._caution))
-        doubt = tf.maximum(self._caution, self._least_doubt)
-        probabilities = _between((first + second) / 2, lower, doubt)
+        probabilities = _between((first + second) / 2, lower, (1 + self._caution) / 2)
         moved = batch.reward + self._discount(batch) * (ATOMS.values - penalty)
         target, rate = ATOMS.project(probabilities, moved), self.scheduled("learning_rate")
 

@@ -7,10 +7,9 @@ import tensorflow as tf
 from rl_service.agents.actor_critic import ActorCriticAgent, lowest_value
 from rl_service.agents.base import Batch, Metrics, Update
 from rl_service.config.agents import AgentOptions
-from rl_service.config.schedule import Schedule
 from rl_service.networks.graph import Pass, Tensors
 from rl_service.networks.graph_heads import Draw, Noise, alternatives, sample
-from rl_service.networks.variables import Adam, Variables, scheduled
+from rl_service.networks.variables import Adam, Variables
 from rl_service.policies.stages.chain import Chain
 
 SWITCH_ENTROPY_SHARE = 0.4  # of the most that a switch can have, as its target
@@ -30,16 +29,13 @@ class SacAgent(ActorCriticAgent):
         self._temperature_optimizer = Adam(self.log_temperature)
         switches = SWITCH_ENTROPY_SHARE * sum(map(math.log, self.head.choices))
         usual = self.entropy_an_action * self.head.continuous + switches
-        self._target_entropy = config.target_entropy or Schedule.parse(usual)
+        self._target_entropy = usual if config.target_entropy is None else config.target_entropy
 
     def variables_by_part(self) -> dict[str, Variables]:
         parts = super().variables_by_part()
         parts["actor"]["log_temperature"] = self.log_temperature
         parts["optimizers"] |= self._temperature_optimizer.variables("temperature")
         return parts
-
-    def schedules(self) -> list[str]:
-        return super().schedules() + ["target_entropy"] * (self.config.target_entropy is not None)
 
     def _learn(self, batch: Batch) -> Update:
         following, penalty = self._next_action(batch, self.noise("next", batch.reward))
@@ -75,7 +71,7 @@ class SacAgent(ActorCriticAgent):
         self.actor.update_statistics(statistics, STATISTICS_SHARE)
 
         # The temperature's loss is log(temperature) * surplus, so the surplus is its gradient.
-        surplus = entropy - scheduled(self._target_entropy, self.train_step_counter)
+        surplus = entropy - self._target_entropy
         self._temperature_optimizer.apply(surplus, self.scheduled("learning_rate"))
         return {
             "actor_loss": actor_loss,

@@ -94,8 +94,8 @@ class AgentOptions:
     initial_temperature: float = _learning(
         1.0, "SAC, frugal: the entropy weight before tuning.", above=0
     )
-    target_entropy: Schedule | None = _learning(
-        None, "SAC, frugal: the entropy aimed at, or a schedule; it follows the actions if unset."
+    target_entropy: float | None = _learning(
+        None, "SAC, frugal: the entropy aimed at; it follows the actions if unset."
     )
     exploration_noise: Schedule = _learning(
         Schedule.parse(0.1),
@@ -139,7 +139,7 @@ class Task:
     # With networks from another run: the options that they rest on.
     inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
-    explores_freely: bool = False  # on a simulator, with no switch and no policy to keep close to
+    has_switches: bool = False
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

@@ -278,13 +278,11 @@ def _task(
     steps = config.collect_steps_per_iteration * config.num_envs
     env_steps = config.env_steps or _steps_for_updates(config)
     facts = spaces.action.size, episode_steps, steps, env_steps, config.train_steps
-    has_guide = config.controller or "hidden_sizes" in inherited or not config.bc_weight.is_zero
-    is_simulated = steps > 0 and config.env != NO_SIMULATOR
     return Task(
         *facts,
         config.num_envs,
         relabels_goals=config.replay_sampler == "hindsight",
         inherited=inherited,
         may_favour_recent=not starter and config.replay_backend in BACKENDS,
-        explores_freely=is_simulated and not has_guide and not spaces.action.is_choice.any(),
+        has_switches=bool(spaces.action.is_choice.any()),
     )

@@ -124,7 +124,7 @@ class StockTwin:
             **shared,
             alpha_optimizer=self._optimizers["temperature"],
             initial_log_alpha=np.log(config.initial_temperature),
-            target_entropy=-ACTION_SIZE if entropy is None else entropy.start,
+            target_entropy=-ACTION_SIZE if entropy is None else entropy,
         )
 
 

@@ -188,35 +188,6 @@ def test_an_actor_with_many_actions_moves_at_every_third_update(actions, expecte
     assert np.array(moves).T.tolist() == [expected * 2, [True] * 6]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("caution", [0.0, 1.0])
-def test_with_many_actions_only_caution_prefers_the_lower_critic(caution):
-    config = TrainConfig(agent="frugal", hidden_sizes=[4], learning_rate=0, tau=1e-9)
-    spaces = Spaces(SPACES.observation.space, Box(-1, 1, (4,)))
-    agent, batch = FrugalAgent(config, Chain(spaces, spec_for(config)), 0), make_batch()
-    batch = batch._replace(action=np.resize(batch.action, (ROWS, 4)), discount=np.ones((ROWS, 1)))
-    start = agent.state_dict()
-
-    def loss(first, second):
-        targets = {"target_0": start["critic"][first], "target_1": start["critic"][second]}
-        agent.load_state_dict(start | {"critic": start["critic"] | targets | {"caution": caution}})
-        agent.train_step_counter.assign(1)
-        return update(agent, batch)["critic_loss"]
-
-    # A cross-entropy is linear in its target, so that of an even mixture is the mean of two.
-    mean = (loss("target_0", "target_0") + loss("target_1", "target_1")) / 2
-    assert (loss("target_0", "target_1") == pytest.approx(mean, 1e-6)) == (not caution)
-
-
-def test_the_temperature_follows_a_scheduled_entropy():
-    config = TrainConfig(hidden_sizes=[4], learning_rate=0, target_entropy="linear:2:-2:100")
-    agent = new_agent(config)
-    agent.train_step_counter.assign(25)
-    entropy = update(agent, make_batch())["entropy"]
-    assert gradient(agent, "temperature") == pytest.approx(entropy - 1, 1e-4)
-    assert "target_entropy" in agent.schedules()
-
-
 @pytest.mark.parametrize("kind", [pytest.param("frugal", marks=pytest.mark.slow), "td3"])
 def test_a_ramp_learns_as_with_the_gamma_that_it_has_reached(kind):
     def make(**options):
@@ -229,6 +200,6 @@ def test_a_ramp_learns_as_with_the_gamma_that_it_has_reached(kind):
         return update(agent, batch._replace(discount=batch.discount * gamma**2))["critic_loss"]
 
     ramped, plain = make(gamma=0.995, horizon_ramp=100), make(gamma=1)
-    for train_step, horizon in (0, 80), (50, (80 * 200) ** 0.5), (100, 200), (900, 200):
+    for train_step, horizon in (0, 62.5), (50, (62.5 * 200) ** 0.5), (100, 200), (900, 200):
         expected = loss(plain, train_step, (1 - 1 / horizon) ** 1.5)
         assert loss(ramped, train_step, 0.995) == pytest.approx(expected, 2e-6)

@@ -13,7 +13,6 @@ from rl_service.agents.frugal import FrugalAgent
 from rl_service.cli.main import run_command
 from rl_service.collection.simulators import spaces_of
 from rl_service.config.options import plain
-from rl_service.config.simulator import NO_SIMULATOR
 from rl_service.config.train import stored_values
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
@@ -100,7 +99,6 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
         (3, 1000, {}, (0,), (0.995, 72_000, 5, "recent", 64)),
         (3, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
         (6, 1000, {}, (0,), (0.99, 0, 3, "recent", 128)),
-        (6, 1000, {"env_steps": 25_000}, (0,), (0.99, 0, 1, "recent", 128)),
         (
             3,
             1000,
@@ -111,7 +109,7 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
         (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
         (6, 200, {"replay_backend": "own:Table"}, (0,), (0.975, 0, 3, "uniform", 128)),
     ],
-    ids=["few", "few, short", "many", "many, short", "inherited critics", "starter", "own backend"],
+    ids=["few actions", "small budget", "many", "inherited critics", "starter", "own backend"],
 )
 def test_frugals_defaults(actions, episode, options, start, expected):
     config = TrainConfig(agent="frugal", **{"env_steps": 50_000} | options)
@@ -122,24 +120,19 @@ def test_frugals_defaults(actions, episode, options, start, expected):
 
 
 @pytest.mark.parametrize(
-    ("action", "options", "expected"),
+    ("action", "budget", "expected"),
     [
-        (Box(-1, 1, (3,)), {"env_steps": 25_000}, None),
-        (Box(-1, 1, (3,)), {"env_steps": 25_001}, -3),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000}, "linear:1.8:-3.0:20000"),
-        (Box(-1, 1, (6,)), {"env_steps": 25_001}, None),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000, "target_entropy": 1}, 1),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000, "controller": "plant:pid"}, None),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000, "bc_weight": 1}, None),
-        (Box(-1, 1, (6,)), {"env_steps": 16_000, "env": NO_SIMULATOR}, None),
-        (Box(-1, 1, (6,)), {"train_steps": 900, "collect_steps_per_iteration": 0}, None),
-        (MultiBinary(6), {"env_steps": 16_000}, None),
+        (Box(-1, 1, (3,)), 25_000, (4, 1.5e-3, None)),
+        (Box(-1, 1, (3,)), 25_001, (2, 6e-4, -3)),
+        (Box(-1, 1, (4,)), 25_001, (4, 1.5e-3, None)),
+        (MultiBinary(2), 25_001, (2, 6e-4, None)),
     ],
 )
-def test_frugal_sets_an_entropy_only_where_it_explores_freely(action, options, expected):
-    config, spaces = TrainConfig(agent="frugal", **options), Spaces(Box(-1, 1, (4,)), action)
+def test_frugals_actor_is_steady_with_few_actions_and_time(action, budget, expected):
+    config = TrainConfig(agent="frugal", env_steps=budget)
+    spaces = Spaces(Box(-1, 1, (4,)), action)
     found = planning.with_agent_defaults(config, FrugalAgent, spaces, 1000, 0)
-    assert plain(found.target_entropy) == expected
+    assert (len(found.hidden_sizes), found.learning_rate.start, found.target_entropy) == expected
 
 
 def test_a_rate_is_stretched_from_a_short_budget_to_a_long_one():
@@ -162,13 +155,6 @@ def test_a_rate_is_stretched_when_the_pace_changes_too():
     assert found.learning_rate.steps == 80_000
 
 
-def test_logs_are_not_taken_for_a_short_budget():
-    offline = TrainConfig(agent="frugal", train_steps=200_000, collect_steps_per_iteration=0)
-    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (6,)))
-    found = planning.with_agent_defaults(offline, FrugalAgent, spaces, 1000, 500_000)
-    assert (found.n_step, found.tau) == (3, 0.02)
-
-
 def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
     cheap = {"agent": "frugal", "batch_size": 8, "replay_backend": "tf_uniform", "env_steps": 12}
     resume(tmp_path / "first", hidden_sizes=[8], critic_hidden_sizes=[4], **cheap)
@@ -178,7 +164,6 @@ def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
         config, FrugalAgent, spaces_of(EnvSpec()), 200, 0, warm.inherited
     )
     assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
-    assert found.target_entropy is None
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):
