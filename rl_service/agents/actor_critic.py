@@ -12,8 +12,7 @@ from rl_service.networks.variables import Network, TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
 from rl_service.seeds import derive_seed
 
-_LEAST_FIRST_HORIZON = 50  # simulator steps
-_MOST_GROWTH = 3.2  # of a horizon
+FIRST_HORIZON = 50  # simulator steps
 
 
 class ActorCriticAgent(Agent):
@@ -54,8 +53,7 @@ class ActorCriticAgent(Agent):
 
     def _discount(self, batch: Batch) -> tf.Tensor:
         """Of each row's next value. A horizon grows by equal factors (Schwarzer et al., 2023)."""
-        gamma, ramp = self.config.gamma, self.config.horizon_ramp
-        first = min(1 / _LEAST_FIRST_HORIZON, _MOST_GROWTH * (1 - gamma))  # 1 - the first gamma
+        gamma, ramp, first = self.config.gamma, self.config.horizon_ramp, 1 / FIRST_HORIZON
         if not ramp or 1 - gamma >= first:
             return gamma * batch.discount
         share = tf.minimum(self.train_step_counter / ramp, 1.0)

@@ -22,7 +22,6 @@ from rl_service.policies.stages.chain import Chain
 ATOMS = Atoms(count=101, limit=5.0)
 _ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
 _FEW_ACTIONS = 3
-_SHORT_BUDGET = 25_000  # simulator steps
 _LONGEST_RAMP = 72_000  # train steps
 
 
@@ -57,15 +56,11 @@ class FrugalAgent(SacAgent):
         # With a long horizon from the start, what can fall learns to stand still and stays so.
         ramp = min(3 * task.train_steps // 4, _LONGEST_RAMP) if is_small else 0
         n_step = 5 if is_small and horizon >= 100 else 3
-        # Given time, a smaller, slower and quieter actor goes on gaining past its first success.
-        is_steady = is_small and task.env_steps > _SHORT_BUDGET
-        first_rate = 6e-4 if is_steady else 1.5e-3
         return {
-            "hidden_sizes": (64,) * (2 if is_steady else 4),
+            "hidden_sizes": (64,) * 4,
             "critic_hidden_sizes": (64 if is_small else 128,) * 4,
             "normalize_observations": True,
             "initial_temperature": 0.01,
-            "target_entropy": -task.action_size if is_steady and not task.has_switches else None,
             "gamma": 1 - 1 / horizon,
             "horizon_ramp": 0 if "gamma" in task.inherited else ramp,
             # A longer return would follow actions that were aimed at another goal.
@@ -75,7 +70,7 @@ class FrugalAgent(SacAgent):
             "batch_size": 128,
             "tau": 0.05 if is_small else 0.02,
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
-            "learning_rate": f"linear:{first_rate}:1e-4:{max(task.train_steps, 1)}",
+            "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
             **task.short_episodes(),
             **task.inherited,
         }

@@ -139,7 +139,6 @@ class Task:
     # With networks from another run: the options that they rest on.
     inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
-    has_switches: bool = False
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

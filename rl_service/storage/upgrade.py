@@ -1,6 +1,7 @@
 """The checkpoints of earlier formats, in the terms of the present one. Their files never change."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,9 +43,9 @@ def stored_options(parts: Parts, summary: State, given: Mapping[str, Any]) -> St
     return stored
 
 
-def is_former_default(agent: str, rate: Schedule, train_steps: int) -> bool:
-    """Whether that is the learning rate which release 0.2 laid out over such a budget."""
-    return agent == "frugal" and rate == Schedule("linear", 1.5e-3, 3e-4, train_steps)
+def as_laid_out_now(agent: str, rate: Schedule) -> Schedule:
+    """frugal's own learning rate used to end higher."""
+    return dataclasses.replace(rate, end=1e-4) if (agent, rate.end) == ("frugal", 3e-4) else rate
 
 
 def evaluation_steps(parts: Parts, summary: State, metrics: Path) -> int:

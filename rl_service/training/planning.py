@@ -30,7 +30,7 @@ from rl_service.policies.trained import require_fit
 from rl_service.replay.samplers.base import sampler_name
 from rl_service.storage.checkpoints import Checkpoint
 from rl_service.storage.files import format_size
-from rl_service.storage.upgrade import is_former_default, stored_options
+from rl_service.storage.upgrade import as_laid_out_now, stored_options
 from rl_service.training import threads
 from rl_service.training.evaluations.allowance import Allowance
 from rl_service.training.evaluations.trigger import held_out
@@ -142,12 +142,10 @@ def with_stretched_schedules(
         rate = agent.defaults(_task(options, spaces, None)).get("learning_rate")
         return rate and convert(fields_of(TrainConfig)["learning_rate"], rate)
 
-    stored, rate = last.parts["config"], config.learning_rate
-    steps = stored["train_steps"]
-    pace = {name: stored[name] for name in _PACE if name in stored}
-    before = dataclasses.replace(config, **pace | {"train_steps": steps})
-    is_default = rate == usual(before) or is_former_default(config.agent, rate, steps)
-    if config.train_steps <= steps or "learning_rate" in given or not is_default:
+    before = dataclasses.replace(config, train_steps=last.parts["config"]["train_steps"])
+    is_raised = config.train_steps > before.train_steps
+    rate = as_laid_out_now(config.agent, config.learning_rate)
+    if not is_raised or "learning_rate" in given or rate != usual(before):
         return config
     log.info("The learning rate now falls over the new budget.")
     return dataclasses.replace(config, learning_rate=usual(config))
@@ -284,5 +282,4 @@ def _task(
         relabels_goals=config.replay_sampler == "hindsight",
         inherited=inherited,
         may_favour_recent=not starter and config.replay_backend in BACKENDS,
-        has_switches=bool(spaces.action.is_choice.any()),
     )

@@ -200,6 +200,6 @@ def test_a_ramp_learns_as_with_the_gamma_that_it_has_reached(kind):
         return update(agent, batch._replace(discount=batch.discount * gamma**2))["critic_loss"]
 
     ramped, plain = make(gamma=0.995, horizon_ramp=100), make(gamma=1)
-    for train_step, horizon in (0, 62.5), (50, (62.5 * 200) ** 0.5), (100, 200), (900, 200):
+    for train_step, horizon in (0, 50), (50, 100), (100, 200), (900, 200):
         expected = loss(plain, train_step, (1 - 1 / horizon) ** 1.5)
         assert loss(ramped, train_step, 0.995) == pytest.approx(expected, 2e-6)

@@ -5,15 +5,13 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box
 
 import rl_service
 from rl_service import TrainConfig
 from rl_service.agents.frugal import FrugalAgent
 from rl_service.cli.main import run_command
 from rl_service.collection.simulators import spaces_of
-from rl_service.config.options import plain
-from rl_service.config.train import stored_values
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.spec import EnvSpec
 from rl_service.errors import UsageError
@@ -119,50 +117,12 @@ def test_frugals_defaults(actions, episode, options, start, expected):
     assert (*learning, found.critic_hidden_sizes[0]) == expected
 
 
-@pytest.mark.parametrize(
-    ("action", "budget", "expected"),
-    [
-        (Box(-1, 1, (3,)), 25_000, (4, 1.5e-3, None)),
-        (Box(-1, 1, (3,)), 25_001, (2, 6e-4, -3)),
-        (Box(-1, 1, (4,)), 25_001, (4, 1.5e-3, None)),
-        (MultiBinary(2), 25_001, (2, 6e-4, None)),
-    ],
-)
-def test_frugals_actor_is_steady_with_few_actions_and_time(action, budget, expected):
-    config = TrainConfig(agent="frugal", env_steps=budget)
-    spaces = Spaces(Box(-1, 1, (4,)), action)
-    found = planning.with_agent_defaults(config, FrugalAgent, spaces, 1000, 0)
-    assert (len(found.hidden_sizes), found.learning_rate.start, found.target_entropy) == expected
-
-
-def test_a_rate_is_stretched_from_a_short_budget_to_a_long_one():
-    spaces, short = spaces_of(EnvSpec()), TrainConfig(agent="frugal", env_steps=9_000)
-    first = planning.with_agent_defaults(short, FrugalAgent, spaces, 200, 0)
-    stored = {"env_steps": 9_000, "train_steps": first.train_steps}
-    raised = dataclasses.replace(first, env_steps=40_000, train_steps=78_200)
-    last = SimpleNamespace(parts={"config": stored})
-    found = planning.with_stretched_schedules(raised, FrugalAgent, spaces, last, {})
-    assert plain(found.learning_rate) == "linear:0.0006:0.0001:78200"
-
-
-def test_a_rate_is_stretched_when_the_pace_changes_too():
-    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (3,)))
-    given = TrainConfig(agent="frugal", train_steps=40_000)
-    first = planning.with_agent_defaults(given, FrugalAgent, spaces, 200, 0)
-    last = SimpleNamespace(parts={"config": stored_values(first)})
-    raised = dataclasses.replace(first, train_steps=80_000, updates_per_iteration=1)
-    found = planning.with_stretched_schedules(raised, FrugalAgent, spaces, last, {})
-    assert found.learning_rate.steps == 80_000
-
-
-def test_a_warm_start_keeps_the_widths_of_another_budgets_networks(tmp_path):
+def test_a_warm_start_brings_the_widths_of_its_networks(tmp_path):
     cheap = {"agent": "frugal", "batch_size": 8, "replay_backend": "tf_uniform", "env_steps": 12}
     resume(tmp_path / "first", hidden_sizes=[8], critic_hidden_sizes=[4], **cheap)
-    warm = WarmStart(TrainConfig(init_from=tmp_path / "first"))
-    config = TrainConfig(agent="frugal", env_steps=50_000)
-    found = planning.with_agent_defaults(
-        config, FrugalAgent, spaces_of(EnvSpec()), 200, 0, warm.inherited
-    )
+    config = TrainConfig(agent="frugal", init_from=tmp_path / "first", env_steps=50_000)
+    start = 0, WarmStart(config).inherited
+    found = planning.with_agent_defaults(config, FrugalAgent, spaces_of(EnvSpec()), 200, *start)
     assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
 
 
