@@ -5,7 +5,7 @@
 
 All are evaluated every 1,000 simulator steps, and arrive when ten episodes average 4,500. Wall time
 runs from the launch, less the time spent evaluating. A peer is stopped once it has used both more
-steps than any seed of `frugal` did and three times its time, or after an hour.
+steps than every seed of `frugal` and three times the time, or after an hour.
 
 Each runner's result is added to --results as it ends, and one that is there already does not run
 again. So the same command, on the same kind of machine, carries a stopped race on.
