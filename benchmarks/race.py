@@ -5,7 +5,7 @@
 
 All are evaluated every 1,000 simulator steps, and arrive when ten episodes average 4,500. Wall time
 runs from the launch, less the time spent evaluating. A peer is stopped once it has used both more
-steps than every seed of `frugal` and three times the time, or after an hour.
+steps than every seed of `frugal` needed to arrive and three times the time, or after an hour.
 
 Each runner's result is added to --results as it ends, and one that is there already does not run
 again. So the same command, on the same kind of machine, carries a stopped race on.
@@ -106,8 +106,7 @@ class Track:
                 self._free.put(pinning)
 
 
-def race(track: Track, seeds: list[int], python: Path | None) -> list[Finish]:
-    """The peers run on the first seed alone."""
+def race(track: Track, seeds: list[int], peer_seed: int, python: Path | None) -> list[Finish]:
     with ThreadPoolExecutor(track.lanes) as pool:
         ours = [
             pool.submit(track.result, "frugal", seed, sys.executable, lambda _: False)
@@ -117,11 +116,14 @@ def race(track: Track, seeds: list[int], python: Path | None) -> list[Finish]:
         def is_beaten(mark: Mark) -> bool:
             ends = [each.result().marks[-1] for each in ours if each.done()]
             return len(ends) == len(ours) and all(
-                mark.steps > end.steps and mark.seconds > HEAD_START * end.seconds for end in ends
+                end.score >= GOAL
+                and mark.steps > end.steps
+                and mark.seconds > HEAD_START * end.seconds
+                for end in ends
             )
 
         peers = [
-            pool.submit(track.result, name, seeds[0], python, is_beaten) for name in PEERS if python
+            pool.submit(track.result, name, peer_seed, python, is_beaten) for name in PEERS if python
         ]
         return [each.result() for each in ours + peers]
 
@@ -143,9 +145,8 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cores", type=int, help="for each runner (all)")
-    parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[41, 42, 43], help="peers take the first"
-    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[81, 82, 83], help="frugal's")
+    parser.add_argument("--peer_seed", type=int, default=41)
     parser.add_argument("--results", type=Results, default="race.jsonl")
     parser.add_argument("--budget", type=int, default=20_000, help="frugal's simulator steps")
     parser.add_argument("--no_peers", action="store_true")
@@ -154,7 +155,8 @@ def main() -> None:
     if options.cores is not None and not 1 <= options.cores <= len(os.sched_getaffinity(0)):
         parser.error("--cores must be from 1 to the number that this machine has")
     python = None if options.no_peers else options.peer_python or peer_python()
-    results = race(Track(options.cores, options.budget, options.results), options.seeds, python)
+    track = Track(options.cores, options.budget, options.results)
+    results = race(track, options.seeds, options.peer_seed, python)
     print(f"{hardware()}.\n", *table(results), sep="\n")
 
 

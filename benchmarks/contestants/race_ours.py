@@ -10,7 +10,7 @@ from rl_service.networks.ops import NUMPY
 from rl_service.policies.stages.chain import Turn
 from rl_service.training.evaluations.trigger import Evaluations
 
-UPDATES_A_STEP = 2
+UPDATES_A_STEP = 4  # the default up to a budget of 25,000; above, it is evaluated half as often
 
 
 class StepCount(rl_service.Observer):

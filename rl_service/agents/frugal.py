@@ -11,17 +11,20 @@ from typing import Any
 import tensorflow as tf
 
 from rl_service.agents.base import Batch, Metrics, Update
+from rl_service.agents.imagination import Imagination
 from rl_service.agents.sac import STATISTICS_SHARE, SacAgent
 from rl_service.config.agents import AgentOptions, Task
 from rl_service.networks.graph import Pass, Tensors
-from rl_service.networks.graph_heads import Atoms
+from rl_service.networks.graph_heads import Atoms, sample
 from rl_service.networks.spec import NetworkSpec
 from rl_service.networks.variables import TrainedNetwork, Variables
 from rl_service.policies.stages.chain import Chain
+from rl_service.seeds import derive_seed
 
 ATOMS = Atoms(count=101, limit=5.0)
 _ACTOR_METRICS = ("actor_loss", "temperature_loss", "temperature", "entropy")
 _FEW_ACTIONS = 3
+_SHORT_BUDGET = 25_000  # simulator steps
 _LONGEST_RAMP = 72_000  # train steps
 
 
@@ -40,10 +43,16 @@ class FrugalAgent(SacAgent):
     def __init__(self, config: AgentOptions, chain: Chain, seed: int) -> None:
         super().__init__(config, chain, seed)
         actions = self.head.continuous + len(self.head.choices)
+        is_small = actions <= _FEW_ACTIONS
         # The more actions an actor has, the more ways it has to exploit a critic's errors.
-        self._actor_period = 1 if actions <= _FEW_ACTIONS else 3
+        self._actor_period = (2 if config.imagined_share else 1) if is_small else 3
         self._actor_metrics = tf.Variable([0.0] * len(_ACTOR_METRICS))  # for steps that skip it
         self._caution = tf.Variable(0.0)  # 1 once a mistake may end an episode, or go uncorrected
+        self._imagination = None
+        if config.imagined_share:
+            inputs, hidden = chain.input_size, (64 if is_small else 128,) * 3
+            spec = self.network_spec(inputs + self.head.code_size, *hidden, inputs + 1)
+            self._imagination = Imagination(spec, derive_seed(seed, "model"))
         self._compiled = tf.function(self._step, autograph=False, jit_compile=True)
 
     @classmethod
@@ -72,6 +81,7 @@ class FrugalAgent(SacAgent):
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
             "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
             **task.short_episodes(),
+            **(_with_a_model(task) if _suits_a_model(task) else {}),
             **task.inherited,
         }
 
@@ -83,22 +93,25 @@ class FrugalAgent(SacAgent):
         parts = super().variables_by_part()
         parts["critic"]["caution"] = self._caution
         parts["optimizers"]["actor_metrics"] = self._actor_metrics
+        if self._imagination:
+            own, optimizer = self._imagination.variables()
+            parts["critic"] |= own
+            parts["optimizers"] |= optimizer
         return parts
 
     def _learn(self, batch: Batch) -> Update:
         # Drawn here, since XLA's generator is slower and takes shorter seeds.
         widths = {"normal": self.head.continuous, "gumbel": sum(self.head.choices)}
-        draws = [
-            {kind: self.noise(purpose, batch.reward)(kind, n) for kind, n in widths.items() if n}
-            for purpose in ("next", "current")
-        ]
-        return self._compiled(dict(batch.fields), batch.weight, *draws)
+        draws = {
+            use: {kind: self.noise(use, batch.reward)(kind, n) for kind, n in widths.items() if n}
+            for use in ("next", "current", *["imagined"] * bool(self._imagination))
+        }
+        return self._compiled(dict(batch.fields), batch.weight, draws)
 
-    def _step(
-        self, fields: Metrics, weight: tf.Tensor | None, for_next: Metrics, for_current: Metrics
-    ) -> Update:
-        batch = Batch(fields, weight)
-        following, penalty = self._next_action(batch, lambda kind, _: for_next[kind])
+    def _step(self, fields: Metrics, weight: tf.Tensor | None, draws: dict[str, Metrics]) -> Update:
+        recorded, rate = Batch(fields, weight), self.scheduled("learning_rate")
+        batch, metrics = self._imagine(recorded, rate, draws)
+        following, penalty = self._next_action(batch, lambda kind, _: draws["next"][kind])
         # Each is normalised beside the other, so that a value and its target are treated alike.
         now = tf.concat([batch.observation, batch.action], axis=1)
         then = tf.concat([batch.next_observation, following], axis=1)
@@ -110,26 +123,61 @@ class FrugalAgent(SacAgent):
         self._caution.assign(tf.where(is_risky, 1.0, self._caution))
         probabilities = _between((first + second) / 2, lower, (1 + self._caution) / 2)
         moved = batch.reward + self._discount(batch) * (ATOMS.values - penalty)
-        target, rate = ATOMS.project(probabilities, moved), self.scheduled("learning_rate")
+        target = ATOMS.project(probabilities, moved)
 
         fits = [_fit(critic, batch, now, then, target, rate) for critic in self.critics]
         losses, errors = zip(*fits, strict=True)
         self._move_target_critics()
 
         def step_actor() -> tf.Tensor:
-            metrics = self._improve_actor(batch, lambda kind, _: for_current[kind])
+            metrics = self._improve_actor(recorded, lambda kind, _: draws["current"][kind])
             return tf.stack([metrics[name] for name in _ACTOR_METRICS])
 
         is_due = self.train_step_counter % self._actor_period == 0
         figures = tf.cond(is_due, step_actor, self._actor_metrics.value)
         self._actor_metrics.assign(figures)
-        metrics = dict(zip(_ACTOR_METRICS, tf.unstack(figures), strict=True))
+        metrics |= dict(zip(_ACTOR_METRICS, tf.unstack(figures), strict=True))
         return Update({"critic_loss": tf.add_n(losses), **metrics}, tf.maximum(*errors))
+
+    def _imagine(
+        self, batch: Batch, rate: tf.Tensor, draws: dict[str, Metrics]
+    ) -> tuple[Batch, Metrics]:
+        """Steps any model, and gives a share of the rows actions that the policy takes now."""
+        if not self._imagination:
+            return batch, {}
+        loss = self._imagination.fit(batch, rate)
+        count = round(self.config.imagined_share * batch.reward.shape[0])
+        outputs = self.actor.read()(batch.observation[:count])
+        draw = sample(self.head, outputs, lambda kind, _: draws["imagined"][kind][:count])
+        return self._imagination.with_actions(batch, draw.action), {"model_loss": loss}
 
     def _value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         inputs = tf.concat([observation, action], axis=1)
         first, second = (ATOMS.mean(tf.nn.softmax(c.read()(inputs))) for c in self.critics)
         return _between((first + second) / 2, tf.minimum(first, second), self._caution.value())
+
+
+def _suits_a_model(task: Task) -> bool:
+    if task.has_switches or task.relabels_goals or not task.steps_an_iteration:
+        return False
+    if task.inherited.get("imagined_share") == 0:  # critics that come without one
+        return False
+    if task.action_size > _FEW_ACTIONS:
+        return task.env_steps <= _SHORT_BUDGET
+    return task.action_size == _FEW_ACTIONS
+
+
+def _with_a_model(task: Task) -> dict[str, Any]:
+    """Imagined rows never repeat, so more updates gain where they would otherwise overfit."""
+    is_small = task.action_size <= _FEW_ACTIONS
+    return {
+        "imagined_share": 0.75,
+        "activation": "silu",
+        "critic_hidden_sizes": (64,) * 4,
+        "updates_per_iteration": 4 * task.steps_an_iteration,
+        "n_step": 2 if is_small else 1,
+        "target_entropy": -task.action_size if is_small else None,
+    }
 
 
 def _between(start: tf.Tensor, end: tf.Tensor, share: tf.Tensor) -> tf.Tensor:

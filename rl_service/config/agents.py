@@ -40,6 +40,12 @@ class AgentOptions:
     layer_norm: bool = _networks(
         False, "Normalise each hidden layer. For frugal, in place of its batch norms."
     )
+    imagined_share: float = _networks(
+        0.0,
+        "frugal: the share of the critics' batch that takes new actions, through a learned model.",
+        minimum=0,
+        maximum=1,
+    )
     history: int = _networks(
         1,
         "The policy sees this many of the newest observations, and the actions between them.",
@@ -139,6 +145,7 @@ class Task:
     # With networks from another run: the options that they rest on.
     inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
+    has_switches: bool = False
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

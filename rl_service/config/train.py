@@ -257,6 +257,11 @@ def _check_refinement(config: TrainConfig) -> None:
             f"move_penalty is for refine, and {config.agent} would ignore it. Use --agent=refine "
             "with a --controller, or drop it."
         )
+    if config.imagined_share and config.agent in AGENTS.keys() - {"frugal"}:
+        raise UsageError(
+            f"imagined_share is for frugal, and {config.agent} would ignore it. Use "
+            "--agent=frugal, or drop it."
+        )
     if config.increments and (config.agent != "imitate" or config.controller):
         raise UsageError("increments is for --agent=imitate with no --controller. Drop it.")
     beyond = {

@@ -116,7 +116,7 @@ def with_agent_defaults(
 ) -> TrainConfig:
     """For a new run, which begins with `starter` steps, and perhaps networks, from elsewhere."""
     given = given_values(config).keys()
-    for _ in range(2):  # defaults may depend on the budget, which depends on defaults
+    for _ in range(3):  # defaults may depend on the budget, which depends on defaults
         defaults = agent.defaults(_task(config, spaces, episode_steps, starter, inherited))
         if "hidden_sizes" in given:  # which is for the critics too
             defaults.pop("critic_hidden_sizes", None)
@@ -282,4 +282,5 @@ def _task(
         relabels_goals=config.replay_sampler == "hindsight",
         inherited=inherited,
         may_favour_recent=not starter and config.replay_backend in BACKENDS,
+        has_switches=bool(spaces.action.is_choice.any()),
     )

@@ -1,6 +1,7 @@
 """What a new run takes from elsewhere: a starter buffer, and parts of another run."""
 
 import logging
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,6 +35,7 @@ _SHAPING = (
     "critic_hidden_sizes",
     "activation",
     "layer_norm",
+    "imagined_share",
     "history",
     "increments",
 )
@@ -55,13 +57,8 @@ class WarmStart:
             if set(config.init_parts) != {"replay"}:
                 lag.admit(is_chosen=False, otherwise="--starter_buffer takes its steps alone. ")
             self._source = newest, StoredSteps.of_checkpoint(run, newest)
-            stored = newest.parts["config"]
             taken = newest.parts.keys() & (config.init_parts or _DEFAULT_PARTS)
-            if "actor" in taken:
-                self.inherited["hidden_sizes"] = stored["hidden_sizes"]
-            if "critic" in taken:
-                widths = stored.get("critic_hidden_sizes") or stored["hidden_sizes"]
-                self.inherited |= {"critic_hidden_sizes": widths, "gamma": stored["gamma"]}
+            self.inherited = _options_behind(taken, newest.parts["config"])
             if "replay" in config.init_parts:
                 self.steps = open_steps(run.path)
         self.num_frames = self.steps.num_frames if self.steps else 0
@@ -134,6 +131,25 @@ class WarmStart:
         kept, offered = f"{replay.num_rows:,}", f"{self.num_frames:,}"
         log.info("Replay starts with the newest %s of %s steps in %s.", kept, offered, steps.folder)
         self.steps = self._source = None  # lets go of their files
+
+
+def _shape_of(stored: State) -> TrainConfig:
+    """An option that a stored run lacks has the value that it behaved as."""
+    return TrainConfig(**{key: stored[key] for key in _SHAPING if key in stored})
+
+
+def _options_behind(parts: Collection[str], stored: State) -> State:
+    shape, options = _shape_of(stored), State()
+    if "actor" in parts:
+        options |= {"hidden_sizes": shape.hidden_sizes, "activation": shape.activation}
+    if "critic" in parts:
+        options |= {
+            "critic_hidden_sizes": shape.critic_hidden_sizes or shape.hidden_sizes,
+            "activation": shape.activation,
+            "imagined_share": shape.imagined_share,
+            "gamma": stored["gamma"],
+        }
+    return options
 
 
 def _is_finite(rows: np.ndarray) -> bool:
@@ -228,7 +244,7 @@ def _layout(part: State) -> object:
 
 def _require_fit(name: str, source: Checkpoint, fresh: State, config: TrainConfig) -> None:
     stored, theirs = source.parts["config"], source.parts[name]
-    before = TrainConfig(**{key: stored[key] for key in _SHAPING if key in stored})
+    before = _shape_of(stored)
     is_network = name in ("actor", "critic", "optimizers")
     same_style = all(
         getattr(before, key) == getattr(config, key) for key in ("activation", "layer_norm")

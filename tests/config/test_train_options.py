@@ -95,7 +95,7 @@ def test_what_shapes_the_stored_state_cannot_change():
     assert fixed == {
         *("reach", "increments"),
         *("agent", "hidden_sizes", "n_step", "normalize_observations"),
-        *("critic_hidden_sizes", "activation", "layer_norm", "history"),
+        *("critic_hidden_sizes", "activation", "layer_norm", "history", "imagined_share"),
     }
 
 

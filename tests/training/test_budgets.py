@@ -5,7 +5,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary
 
 import rl_service
 from rl_service import TrainConfig
@@ -94,14 +94,14 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
 @pytest.mark.parametrize(
     ("actions", "episode", "options", "start", "expected"),
     [
-        (3, 1000, {}, (0,), (0.995, 72_000, 5, "recent", 64)),
-        (3, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
+        (3, 1000, {}, (0,), (0.995, 72_000, 2, "recent", 64)),
+        (2, 1000, {"env_steps": 11_000}, (0,), (0.99, 15_000, 5, "recent", 64)),
         (6, 1000, {}, (0,), (0.99, 0, 3, "recent", 128)),
         (
             3,
             1000,
             {},
-            (0, {"critic_hidden_sizes": [128], "gamma": 0.9}),
+            (0, {"critic_hidden_sizes": [128], "gamma": 0.9, "imagined_share": 0}),
             (0.9, 0, 5, "recent", 128),
         ),
         (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
@@ -117,13 +117,37 @@ def test_frugals_defaults(actions, episode, options, start, expected):
     assert (*learning, found.critic_hidden_sizes[0]) == expected
 
 
-def test_a_warm_start_brings_the_widths_of_its_networks(tmp_path):
+@pytest.mark.parametrize(
+    ("action", "options", "expected"),
+    [
+        (Box(-1, 1, (2,)), {"env_steps": 9_000}, (0, 2, 5, "relu")),
+        (Box(-1, 1, (3,)), {"env_steps": 90_000, "num_envs": 2}, (0.75, 8, 2, "silu")),
+        (Box(-1, 1, (4,)), {"env_steps": 25_000}, (0.75, 4, 1, "silu")),
+        (Box(-1, 1, (4,)), {"env_steps": 25_001}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"train_steps": 100_000}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"train_steps": 60_000}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"train_steps": 20_000}, (0.75, 4, 1, "silu")),
+        (MultiBinary(4), {"env_steps": 9_000}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"env_steps": 9_000, "replay_sampler": "hindsight"}, (0, 2, 1, "relu")),
+        (Box(-1, 1, (4,)), {"collect_steps_per_iteration": 0}, (0, 1, 3, "relu")),
+    ],
+)
+def test_where_frugal_has_a_model(action, options, expected):
+    config, spaces = TrainConfig(agent="frugal", **options), Spaces(Box(-1, 1, (4,)), action)
+    found = planning.with_agent_defaults(config, FrugalAgent, spaces, 1000, 0)
+    pace = found.imagined_share, found.updates_per_iteration, found.n_step, found.activation
+    assert pace == expected
+
+
+def test_a_warm_start_brings_the_shape_of_its_networks(tmp_path):
     cheap = {"agent": "frugal", "batch_size": 8, "replay_backend": "tf_uniform", "env_steps": 12}
     resume(tmp_path / "first", hidden_sizes=[8], critic_hidden_sizes=[4], **cheap)
     config = TrainConfig(agent="frugal", init_from=tmp_path / "first", env_steps=50_000)
     start = 0, WarmStart(config).inherited
-    found = planning.with_agent_defaults(config, FrugalAgent, spaces_of(EnvSpec()), 200, *start)
+    spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (3,)))  # which would have a model
+    found = planning.with_agent_defaults(config, FrugalAgent, spaces, 200, *start)
     assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
+    assert (found.activation, found.imagined_share) == ("relu", 0)
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):

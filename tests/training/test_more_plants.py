@@ -35,6 +35,7 @@ def test_every_kind_of_switch_is_learned_beside_a_set_point(run_dir, agent):
 def test_switches_history_and_norms_resume_exactly_and_reach_every_export(tmp_path, run_dir):
     options = {"env": "support.puzzles:Panel", "agent": "frugal", "history": 3, "train_steps": 40}
     options |= {"replay_capacity": 15, "learning_rate": 0.02, "activation": "silu"}
+    options |= {"imagined_share": 0.75}
     train_and_stop(run_dir, 33, **options)
     resume(run_dir, export=True)
     train(tmp_path / "twin", **options)
@@ -158,11 +159,13 @@ def test_an_image_is_flattened_with_a_warning(said):
 
 @pytest.mark.parametrize("backend", [REVERB])
 def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
-    train(tmp_path / "source", agent="frugal", replay_backend=backend, gamma=0.997)
+    options = {"replay_backend": backend, "gamma": 0.997, "imagined_share": 0.5}
+    train(tmp_path / "source", agent="frugal", **options)
     train(run_dir, agent="frugal", init_from=tmp_path / "source", train_steps=0)
     ours, theirs = newest(run_dir).parts, newest(tmp_path / "source").parts
     assert (ours["config"]["gamma"], ours["config"]["horizon_ramp"]) == (0.997, 0)
     np.testing.assert_array_equal(ours["actor"]["statistics"], theirs["actor"]["statistics"])
+    np.testing.assert_equal(ours["critic"]["weights_model"], theirs["critic"]["weights_model"])
     assert ours["return_scale"]["moments"] == theirs["return_scale"]["moments"]
     with pytest.raises(UsageError, match=r"\(frugal.*does not fit this run \(sac"):
         train(tmp_path / "other", agent="sac", init_from=tmp_path / "source")

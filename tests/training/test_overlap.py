@@ -65,7 +65,7 @@ def test_a_long_run_of_updates_goes_on_while_the_simulator_waits(run_dir, monkey
 @pytest.mark.parametrize(
     "options",
     [
-        {"agent": "frugal", "n_step": 3, "num_envs": 2, "history": 3},
+        {"agent": "frugal", "n_step": 3, "num_envs": 2, "history": 3, "imagined_share": 0.5},
         {"normalize_observations": True, "noise_type": "ou"},
     ],
 )
