@@ -123,7 +123,9 @@ def race(track: Track, seeds: list[int], peer_seed: int, python: Path | None) ->
             )
 
         peers = [
-            pool.submit(track.result, name, peer_seed, python, is_beaten) for name in PEERS if python
+            pool.submit(track.result, name, peer_seed, python, is_beaten)
+            for name in PEERS
+            if python
         ]
         return [each.result() for each in ours + peers]
 
