@@ -10,8 +10,6 @@ from rl_service.networks.ops import NUMPY
 from rl_service.policies.stages.chain import Turn
 from rl_service.training.evaluations.trigger import Evaluations
 
-UPDATES_A_STEP = 4  # the default up to a budget of 25,000; above, it is evaluated half as often
-
 
 class StepCount(rl_service.Observer):
     total = 0
@@ -39,7 +37,7 @@ def main(agent: str, seed: int, budget: int) -> None:
         seed=seed,
         run_dir="run",
         replay_backend="tf_uniform",
-        eval_interval=EVERY * UPDATES_A_STEP,
+        eval_interval=EVERY * (4 if budget <= 25_000 else 2),  # its default updates a step
         eval_episodes=1,
     )
     rl_service.train(config, [steps])

@@ -6,6 +6,7 @@ unit-length weights and the critic of Bellemare et al. (2017). Rewards are scale
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -81,7 +82,7 @@ class FrugalAgent(SacAgent):
             "warmup_steps": min(max(task.env_steps // 10, 200), 1000),
             "learning_rate": f"linear:1.5e-3:1e-4:{max(task.train_steps, 1)}",
             **task.short_episodes(),
-            **(_with_a_model(task) if _suits_a_model(task) else {}),
+            **(_with_a_model(task) if _imagined_share(task) else {}),
             **task.inherited,
         }
 
@@ -94,9 +95,7 @@ class FrugalAgent(SacAgent):
         parts["critic"]["caution"] = self._caution
         parts["optimizers"]["actor_metrics"] = self._actor_metrics
         if self._imagination:
-            own, optimizer = self._imagination.variables()
-            parts["critic"] |= own
-            parts["optimizers"] |= optimizer
+            parts["model"] = self._imagination.variables()
         return parts
 
     def _learn(self, batch: Batch) -> Update:
@@ -146,7 +145,7 @@ class FrugalAgent(SacAgent):
         if not self._imagination:
             return batch, {}
         loss = self._imagination.fit(batch, rate)
-        count = round(self.config.imagined_share * batch.reward.shape[0])
+        count = math.ceil(self.config.imagined_share * batch.reward.shape[0])
         outputs = self.actor.read()(batch.observation[:count])
         draw = sample(self.head, outputs, lambda kind, _: draws["imagined"][kind][:count])
         return self._imagination.with_actions(batch, draw.action), {"model_loss": loss}
@@ -157,26 +156,24 @@ class FrugalAgent(SacAgent):
         return _between((first + second) / 2, tf.minimum(first, second), self._caution.value())
 
 
-def _suits_a_model(task: Task) -> bool:
-    if task.has_switches or task.relabels_goals or not task.steps_an_iteration:
-        return False
-    if task.inherited.get("imagined_share") == 0:  # critics that come without one
-        return False
-    if task.action_size > _FEW_ACTIONS:
-        return task.env_steps <= _SHORT_BUDGET
-    return task.action_size == _FEW_ACTIONS
+def _imagined_share(task: Task) -> float:
+    if task.imagined_share is not None:
+        return task.imagined_share
+    is_hurried = task.action_size > _FEW_ACTIONS and task.env_steps <= _SHORT_BUDGET
+    gains = task.action_size == _FEW_ACTIONS or is_hurried
+    return 0.75 if gains and task.is_plain and not task.has_switches else 0.0
 
 
 def _with_a_model(task: Task) -> dict[str, Any]:
     """Imagined rows never repeat, so more updates gain where they would otherwise overfit."""
     is_small = task.action_size <= _FEW_ACTIONS
     return {
-        "imagined_share": 0.75,
+        "imagined_share": _imagined_share(task),
         "activation": "silu",
         "critic_hidden_sizes": (64,) * 4,
-        "updates_per_iteration": 4 * task.steps_an_iteration,
-        "n_step": 2 if is_small else 1,
-        "target_entropy": -task.action_size if is_small else None,
+        "updates_per_iteration": max(4 * task.steps_an_iteration, 1),
+        "n_step": 2 if is_small and not task.relabels_goals else 1,
+        "target_entropy": -task.action_size if is_small and not task.has_switches else None,
     }
 
 

@@ -24,10 +24,9 @@ class Imagination:
         self._model = TrainedNetwork(spec, seed)
         self._mean_squares = tf.Variable(tf.ones(spec.sizes[-1]))
 
-    def variables(self) -> tuple[Variables, Variables]:
-        """Its own, and its optimiser's."""
-        own = {**self._model.variables("_model"), "mean_squares": self._mean_squares}
-        return own, self._model.optimizer.variables("model")
+    def variables(self) -> Variables:
+        optimizer = self._model.optimizer.variables("optimizer")
+        return {**self._model.variables(), **optimizer, "mean_squares": self._mean_squares}
 
     def fit(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         outcome = tf.concat([batch.next_observation - batch.observation, batch.reward], axis=1)

@@ -146,6 +146,9 @@ class Task:
     inherited: Mapping[str, Any] = field(default_factory=dict)
     may_favour_recent: bool = False  # replay holds its own steps alone, and can draw by priority
     has_switches: bool = False
+    # It collects steps, with no controller or plant file, and draws them by their age alone.
+    is_plain: bool = False
+    imagined_share: float | None = None  # if the user gave one
 
     def short_episodes(self) -> dict[str, int]:
         """An early blunder can trap the rest of a long episode, which is then learned."""

@@ -17,6 +17,7 @@ from rl_service.learning.corrector import Corrector
 from rl_service.learning.learner import Learner
 from rl_service.learning.return_scale import ReturnScale
 from rl_service.policies.stages.chain import Chain, spec_for
+from rl_service.policies.stages.guard import Guard
 from rl_service.replay.manager import ReplayBufferManager, store_of
 from rl_service.replay.samplers.goals import ACHIEVED
 from rl_service.replay.store import ReplayStore
@@ -46,6 +47,10 @@ def assemble(
         raise UsageError(
             f"The action space {spaces.action.space} is discrete, at least in part, and "
             f"{config.agent.upper()} needs continuous actions. Use --agent=sac or --agent=frugal."
+        )
+    if config.imagined_share and chain.spec.get(Guard.kind, {}).get("shown"):
+        raise UsageError(
+            "imagined_share would imagine moves beyond the plant file's max_change. Drop it."
         )
     view = agent.view(chain, config.gamma, config.clip_reward)
     view.keep_notes(notes)

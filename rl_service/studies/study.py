@@ -206,8 +206,9 @@ def _train_steps(options: Mapping[str, Any]) -> int:
     check_consistent(config)
     place = json.dumps([EnvSpec.of(vars(config)).options(), vars(Placement.of(config))])
     simulator, episode_steps = _look_at_simulator(place)
-    agent, starter = load_callable(AGENTS[config.agent]), WarmStart(config).num_frames
-    return with_agent_defaults(config, agent, simulator, episode_steps, starter).train_steps
+    agent, start = load_callable(AGENTS[config.agent]), WarmStart(config)
+    facts = simulator, episode_steps, start.num_frames, start.inherited
+    return with_agent_defaults(config, agent, *facts).train_steps
 
 
 @functools.cache

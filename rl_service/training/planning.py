@@ -116,8 +116,11 @@ def with_agent_defaults(
 ) -> TrainConfig:
     """For a new run, which begins with `starter` steps, and perhaps networks, from elsewhere."""
     given = given_values(config).keys()
-    for _ in range(3):  # defaults may depend on the budget, which depends on defaults
-        defaults = agent.defaults(_task(config, spaces, episode_steps, starter, inherited))
+    share = config.imagined_share if "imagined_share" in given else None
+    # Defaults depend on the budget, and that on the pace of updates, which can change twice.
+    for _ in range(3):
+        task = _task(config, spaces, episode_steps, starter, inherited)
+        defaults = agent.defaults(dataclasses.replace(task, imagined_share=share))
         if "hidden_sizes" in given:  # which is for the critics too
             defaults.pop("critic_hidden_sizes", None)
         defaults |= _within_budget(config, defaults, starter)
@@ -276,6 +279,7 @@ def _task(
     steps = config.collect_steps_per_iteration * config.num_envs
     env_steps = config.env_steps or _steps_for_updates(config)
     facts = spaces.action.size, episode_steps, steps, env_steps, config.train_steps
+    is_by_age = config.replay_sampler in ("uniform", "recent")
     return Task(
         *facts,
         config.num_envs,
@@ -283,4 +287,5 @@ def _task(
         inherited=inherited,
         may_favour_recent=not starter and config.replay_backend in BACKENDS,
         has_switches=bool(spaces.action.is_choice.any()),
+        is_plain=bool(steps and is_by_age and not (config.controller or config.plant)),
     )

@@ -35,7 +35,6 @@ _SHAPING = (
     "critic_hidden_sizes",
     "activation",
     "layer_norm",
-    "imagined_share",
     "history",
     "increments",
 )
@@ -142,13 +141,11 @@ def _options_behind(parts: Collection[str], stored: State) -> State:
     shape, options = _shape_of(stored), State()
     if "actor" in parts:
         options |= {"hidden_sizes": shape.hidden_sizes, "activation": shape.activation}
+    if "critic" in parts or "optimizers" in parts:
+        widths = shape.critic_hidden_sizes or shape.hidden_sizes
+        options |= {"critic_hidden_sizes": widths, "activation": shape.activation}
     if "critic" in parts:
-        options |= {
-            "critic_hidden_sizes": shape.critic_hidden_sizes or shape.hidden_sizes,
-            "activation": shape.activation,
-            "imagined_share": shape.imagined_share,
-            "gamma": stored["gamma"],
-        }
+        options["gamma"] = stored["gamma"]
     return options
 
 
@@ -225,6 +222,8 @@ def _chosen_parts(
         log.warning("The networks were trained with a normalizer, which init_parts leaves out.")
     if "critic" in parts and "return_scale" in source.parts:  # the unit that the critics are in
         parts["return_scale"] = {**source.parts["return_scale"], "running": {}}
+    if "critic" in parts and "model" in source.parts.keys() & fresh.keys():
+        parts["model"] = source.parts["model"]
     if "rnd" in parts:
         offset = parts["rnd"]["schedule_offset"] + source.train_step
         parts["rnd"] = {**parts["rnd"], "schedule_offset": offset}

@@ -101,8 +101,8 @@ def test_a_rate_that_an_earlier_release_laid_out_is_stretched_too():
             3,
             1000,
             {},
-            (0, {"critic_hidden_sizes": [128], "gamma": 0.9, "imagined_share": 0}),
-            (0.9, 0, 5, "recent", 128),
+            (0, {"critic_hidden_sizes": [128], "gamma": 0.9}),
+            (0.9, 0, 2, "recent", 128),
         ),
         (6, 200, {}, (500,), (0.975, 0, 3, "uniform", 128)),
         (6, 200, {"replay_backend": "own:Table"}, (0,), (0.975, 0, 3, "uniform", 128)),
@@ -127,6 +127,10 @@ def test_frugals_defaults(actions, episode, options, start, expected):
         (Box(-1, 1, (4,)), {"train_steps": 100_000}, (0, 2, 3, "relu")),
         (Box(-1, 1, (4,)), {"train_steps": 60_000}, (0, 2, 3, "relu")),
         (Box(-1, 1, (4,)), {"train_steps": 20_000}, (0.75, 4, 1, "silu")),
+        (Box(-1, 1, (4,)), {"env_steps": 9_000, "imagined_share": 0}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"env_steps": 90_000, "imagined_share": 0.5}, (0.5, 4, 1, "silu")),
+        (Box(-1, 1, (4,)), {"env_steps": 900, "replay_sampler": "prioritized"}, (0, 2, 3, "relu")),
+        (Box(-1, 1, (4,)), {"controller": "own:Pid"}, (0, 2, 3, "relu")),
         (MultiBinary(4), {"env_steps": 9_000}, (0, 2, 3, "relu")),
         (Box(-1, 1, (4,)), {"env_steps": 9_000, "replay_sampler": "hindsight"}, (0, 2, 1, "relu")),
         (Box(-1, 1, (4,)), {"collect_steps_per_iteration": 0}, (0, 1, 3, "relu")),
@@ -147,7 +151,7 @@ def test_a_warm_start_brings_the_shape_of_its_networks(tmp_path):
     spaces = Spaces(Box(-1, 1, (4,)), Box(-1, 1, (3,)))  # which would have a model
     found = planning.with_agent_defaults(config, FrugalAgent, spaces, 200, *start)
     assert (found.hidden_sizes, found.critic_hidden_sizes) == ((8,), (4,))
-    assert (found.activation, found.imagined_share) == ("relu", 0)
+    assert found.activation == "relu"
 
 
 def test_only_what_the_caller_set_counts_after_a_replace(run_dir):

@@ -105,6 +105,11 @@ def test_neither_a_bad_reading_nor_a_stop_changes_what_is_learned(tmp_path, opti
     assert "multipliers" in newest(tmp_path / "a").parts["agent"]["parts"]
 
 
+def test_imagined_steps_are_refused_under_a_rate_limit(run_dir):
+    with pytest.raises(UsageError, match="beyond the plant file's max_change"):
+        train(run_dir, agent="frugal", imagined_share=0.5, **TANK)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, backend):
     options = TANK | {"replay_backend": backend, "replay_capacity": 25, "n_step": 2}

@@ -161,11 +161,14 @@ def test_an_image_is_flattened_with_a_warning(said):
 def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
     options = {"replay_backend": backend, "gamma": 0.997, "imagined_share": 0.5}
     train(tmp_path / "source", agent="frugal", **options)
-    train(run_dir, agent="frugal", init_from=tmp_path / "source", train_steps=0)
+    start = {"agent": "frugal", "init_from": tmp_path / "source", "train_steps": 0}
+    train(tmp_path / "plain", **start)
+    assert "model" not in newest(tmp_path / "plain").parts
+    train(run_dir, imagined_share=0.5, **start)
     ours, theirs = newest(run_dir).parts, newest(tmp_path / "source").parts
     assert (ours["config"]["gamma"], ours["config"]["horizon_ramp"]) == (0.997, 0)
     np.testing.assert_array_equal(ours["actor"]["statistics"], theirs["actor"]["statistics"])
-    np.testing.assert_equal(ours["critic"]["weights_model"], theirs["critic"]["weights_model"])
+    np.testing.assert_equal(ours["model"], theirs["model"])
     assert ours["return_scale"]["moments"] == theirs["return_scale"]["moments"]
     with pytest.raises(UsageError, match=r"\(frugal.*does not fit this run \(sac"):
         train(tmp_path / "other", agent="sac", init_from=tmp_path / "source")
