@@ -4,7 +4,6 @@ Each result is added to --results as it ends, and one that is there already is n
 """
 
 import argparse
-import itertools
 import math
 import statistics
 import tempfile
@@ -22,6 +21,8 @@ BUDGETS = {
     "HalfCheetah-v5": 20_000,
     "Pendulum-v1": 3_000,
 }
+# Where the defaults have changed since seed 51 was seen, the seeds are later ones.
+FIRST_SEEDS = {"Hopper-v5": 81, "HalfCheetah-v5": 71}
 POINTS = 15  # of a curve
 
 
@@ -88,18 +89,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="*", default=BUDGETS, help="none: only print the table")
     parser.add_argument("--steps", type=int, help="of each run (the task's own, or 10,000)")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[51, 52, 53, 54, 55])
+    parser.add_argument("--seeds", nargs="+", type=int, help="(five, as in docs/results.md)")
     parser.add_argument(
         "--episodes", type=int, help="(20, or 100 where the budget is under 10,000)"
     )
     parser.add_argument("--results", type=Results, default="from_nothing.jsonl")
     parser.add_argument("--figure", type=Path, default=Path("from_nothing.png"))
     args = parser.parse_args()
-    for task, seed in itertools.product(args.tasks, args.seeds):
+    for task in args.tasks:
         steps = args.steps or BUDGETS.get(task, 10_000)
         episodes = args.episodes or (100 if steps < 10_000 else 20)
-        job = {"task": task, "steps": steps, "seed": seed, "episodes": episodes}
-        args.results.of(job, run)
+        first = FIRST_SEEDS.get(task, 51)
+        for seed in args.seeds or range(first, first + 5):
+            args.results.of({"task": task, "steps": steps, "seed": seed, "episodes": episodes}, run)
     print_table(args.results.stored())
     draw([each for each in args.results.stored() if each["task"] in BUDGETS], args.figure)
 
