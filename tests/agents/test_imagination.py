@@ -63,6 +63,7 @@ def test_an_imagined_step_has_the_new_actions_effect_and_the_recorded_weather():
     np.testing.assert_array_equal(imagined.discount, batch.discount)
 
 
+@pytest.mark.slow
 def test_critics_learn_from_imagined_rows_and_the_actor_clones_recorded_ones():
     options = {"learning_rate": 0, "bc_weight": 1e4}
     agent, rows = frugal(imagined_share=0.25, **options), make_batch()

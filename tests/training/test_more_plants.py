@@ -35,7 +35,7 @@ def test_every_kind_of_switch_is_learned_beside_a_set_point(run_dir, agent):
 def test_switches_history_and_norms_resume_exactly_and_reach_every_export(tmp_path, run_dir):
     options = {"env": "support.puzzles:Panel", "agent": "frugal", "history": 3, "train_steps": 40}
     options |= {"replay_capacity": 15, "learning_rate": 0.02, "activation": "silu"}
-    options |= {"imagined_share": 0.75}
+    options |= {"imagined_share": 0.75, "updates_per_iteration": 2}
     train_and_stop(run_dir, 33, **options)
     resume(run_dir, export=True)
     train(tmp_path / "twin", **options)
