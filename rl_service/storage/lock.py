@@ -91,10 +91,11 @@ class FolderLock:
         try:
             if not self._lease.stat().st_size:  # about to be written, or lost in a power cut
                 time.sleep(_PATIENCE_SECONDS)
-            words = self._lease.read_text(errors="replace").split()
+            text = self._lease.read_text(errors="replace")
             status = self._lease.stat()
         except FileNotFoundError:
             return None
+        words = text.rpartition("\n")[0].split()  # whole lines: part of an id is somebody else's
         if len(words) < 2 or not words[1].isdecimal():
             return None
         host, process, *whereabouts = words
@@ -103,7 +104,7 @@ class FolderLock:
         if whereabouts[:1] == [machine] and whereabouts[1:] != [container]:
             is_alive &= not has_flock
         elif host == socket.gethostname():
-            is_alive = _has_open(int(process), status, otherwise=is_alive)
+            is_alive = _has_open(int(process), status, otherwise=is_alive and not has_flock)
         return f"process {process} on {host}" if is_alive else None
 
 
