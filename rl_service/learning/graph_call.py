@@ -34,16 +34,21 @@ class GraphCall:
     def start(self, arguments: Sequence[np.ndarray]) -> None:
         """Returns at once. TensorFlow's threads run the calls in order, with no need of the GIL."""
         # With no device named, since placing a tensor costs an op of its own.
-        inputs = [tf.__internal__.EagerTensor(each, None) for each in arguments] + self._captured
+        inputs = [tf.__internal__.EagerTensor(each, None) for each in arguments]
         foreground, self._context.executor = self._context.executor, self._background
         try:
-            self._started.append(
-                execute.execute(
-                    self._name, self._output_count, inputs, self._attributes, self._context
-                )
+            outputs = execute.execute(
+                self._name,
+                self._output_count,
+                inputs + self._captured,
+                self._attributes,
+                self._context,
             )
         finally:
             self._context.executor = foreground
+        self._started.append(outputs)
+        for tensor in inputs + outputs:
+            del tensor.__dict__  # which TensorFlow 2.15 never frees, on Python 3.11
 
     def wait(self) -> list[np.ndarray]:
         """The outputs of the oldest pending call.

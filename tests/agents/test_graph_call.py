@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 
 import numpy as np
 import pytest
@@ -93,6 +94,17 @@ def test_queued_calls_run_in_order_and_each_gives_its_own_results():
     assert [call.wait()[0][0] for _ in range(2)] == [1, 3]
     call.drain()
     assert (call.pending, total.numpy().tolist()) == (0, [10, 10])
+
+
+def test_calls_leave_no_memory_behind():
+    _, call = make_accumulator()
+    arguments, blocks = [np.ones((1, 2), np.float32), np.array(1)], []
+    for _ in range(2):
+        for _ in range(1000):
+            run(call, arguments)
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 500  # a call has four tensors
 
 
 def test_an_error_in_a_started_call_is_raised_by_the_wait():
