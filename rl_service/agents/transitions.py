@@ -60,6 +60,7 @@ class TransitionView(GoalView):
         self.lookback = _WIDEST_GAP * chain.memory
         self.corrections = Corrections()  # whoever changes them must refill the table
         self.is_refilling = False  # the measured stages take in each row once, so not then
+        self.relabels_goals = False  # the normaliser must then know the goals achieved, too
         self.clear()
 
     def keep_notes(self, notes: Mapping[str, int]) -> None:
@@ -135,12 +136,8 @@ class TransitionView(GoalView):
         return goals.step_outcomes(self._spaces.observation, rows)
 
     def relabel(self, items: np.ndarray, change: Relabelling) -> None:
-        chain, space, fields = self._chain, self._spaces.observation, self.split(items)
-        columns = goals.goal_columns(space, goals.DESIRED)
-        observations = np.zeros((len(items), space.size), space.dtype)
-        observations[:, columns] = change.goals
-        places = np.flatnonzero((chain.origins >= columns.start) & (chain.origins < columns.stop))
-        wanted = Turn(chain, NUMPY, fields | {"observation": observations}).inputs[:, places]
+        fields = self.split(items)
+        places, wanted = self._goal_inputs(fields, change.goals)
         for name in self.input_fields:
             fields[name][:, places] = wanted
         reward, discount = fields["reward"], fields["discount"]
@@ -151,6 +148,25 @@ class TransitionView(GoalView):
         rewards = self._clipped(change.rewards)
         reward[:, 0] = rewards[:, 0] + self._gamma * (kept[:, :-1] * rewards[:, 1:]).sum(axis=1)
         discount[:, 0] = kept[:, -1]
+
+    def _goal_inputs(
+        self, values: dict[str, np.ndarray], desired: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which of a turn's inputs show the goal, and what they would be for those."""
+        chain, space = self._chain, self._spaces.observation
+        columns = goals.goal_columns(space, goals.DESIRED)
+        observations = np.zeros((len(desired), space.size), space.dtype)
+        observations[:, columns] = desired
+        places = np.flatnonzero((chain.origins >= columns.start) & (chain.origins < columns.stop))
+        return places, Turn(chain, NUMPY, values | {"observation": observations}).inputs[:, places]
+
+    def _aimed_at_outcomes(self, rows: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Those rows' inputs, had each step's goal been what it achieved."""
+        achieved = goals.step_outcomes(self._spaces.observation, rows).achieved
+        places, wanted = self._goal_inputs({name: rows[name] for name in self._read}, achieved)
+        inputs = inputs.copy()
+        inputs[:, places] = wanted
+        return inputs
 
     def _clipped(self, rewards: np.ndarray) -> np.ndarray:
         limit = self._clip_reward
@@ -204,6 +220,8 @@ class TransitionView(GoalView):
             kept = slice(None) if is_usable is None else is_usable[:, 0]
             if len(inputs := turn.inputs[kept]):
                 chain.measure(inputs, self.rewards(rows)[kept])
+                if self.relabels_goals:
+                    chain.standardise_by(self._aimed_at_outcomes(rows[kept], inputs))
         return turn, before, code, after
 
     def _states_before(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, int]]:

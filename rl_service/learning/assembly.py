@@ -54,14 +54,16 @@ def assemble(
         )
     view = agent.view(chain, config.gamma, config.clip_reward)
     view.keep_notes(notes)
-    goal_env = _GoalEnv(config.env, envs) if config.replay_sampler == "hindsight" else None
+    sampler = view.sampler or config.replay_sampler
+    view.relabels_goals = sampler == "hindsight"
+    goal_env = _GoalEnv(config.env, envs) if view.relabels_goals else None
     manager = ReplayBufferManager(
         view,
         config.replay_capacity,
         folder,
         config.n_step + 1,
         config.replay_backend,
-        sampler=view.sampler or config.replay_sampler,
+        sampler=sampler,
         goal_env=goal_env,
     )
     replay = store_of(resources.enter_context(manager))

@@ -143,6 +143,20 @@ def test_a_refusal_writes_nothing(tmp_path, sampler, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("sampler", ["hindsight", "uniform"])
+def test_the_normaliser_knows_the_goals_that_are_learned_from(tmp_path, sampler):
+    options = {"env": "goal_kit:Slider", "env_kwargs": {"away": 4}, "normalize_observations": True}
+    train(tmp_path, replay_sampler=sampler, train_steps=5, **options)
+    steps = rows(tmp_path)
+    seen = steps["observation"].copy()  # achieved, desired, the clock
+    if sampler == "hindsight":
+        seen[:, 2:4] = steps["next_observation"][:, :2]
+        seen = np.concatenate([steps["observation"], seen])
+    moments = newest(tmp_path).parts["normalizer"]
+    np.testing.assert_allclose(moments["mean"], seen.mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(moments["squares"] / moments["count"], seen.var(axis=0), atol=1e-5)
+
+
 @slow
 @pytest.mark.parametrize("backend", ["tf_uniform", REVERB])
 @pytest.mark.real_agent

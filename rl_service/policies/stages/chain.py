@@ -102,6 +102,14 @@ class Chain:
             if stage is not self.measured[-1]:
                 inputs = stage.inward(NUMPY, inputs, None, {stage.kind: stage.statistics})
 
+    def standardise_by(self, inputs: np.ndarray) -> None:
+        """The normaliser alone takes in these, which are learned from but never happened."""
+        for stage in self.measured:
+            if isinstance(stage, Standardise):
+                stage.measure(inputs)
+            else:
+                inputs = stage.inward(NUMPY, inputs, None, {stage.kind: stage.statistics})
+
     def to_network(self, ops: Ops, inputs: Array, statistics: Values) -> Array:
         for stage in self.measured:
             inputs = stage.inward(ops, inputs, None, statistics)
