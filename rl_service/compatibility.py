@@ -5,7 +5,7 @@ import importlib.util
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -41,6 +41,12 @@ def require_working_stack() -> None:
             "With this typing-extensions, TensorFlow cannot export a policy unless rl_service is "
             f"imported before it. Import rl_service first, or set {_PLAIN_WRAPT}=true."
         )
+
+
+def free_attributes(tensors: Iterable[object]) -> None:
+    """For eager tensors made at every update: TensorFlow 2.15 on Python 3.11 would leak them."""
+    for tensor in tensors:
+        del tensor.__dict__
 
 
 class AroundTensorFlowImport:

@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute, executor
 
+from rl_service.compatibility import free_attributes
+
 
 class GraphCall:
     """A `tf.function` of flat tensors, run in the background and with no binding of arguments."""
@@ -47,8 +49,7 @@ class GraphCall:
         finally:
             self._context.executor = foreground
         self._started.append(outputs)
-        for tensor in inputs + outputs:
-            del tensor.__dict__  # which TensorFlow 2.15 never frees, on Python 3.11
+        free_attributes(inputs + outputs)
 
     def wait(self) -> list[np.ndarray]:
         """The outputs of the oldest pending call.

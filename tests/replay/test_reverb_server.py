@@ -1,6 +1,8 @@
 """The Reverb server: who can reach it, what happens when it stops, and how its process ends."""
 
+import contextlib
 import errno
+import gc
 import http.server
 import json
 import os
@@ -11,6 +13,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
@@ -156,3 +159,15 @@ def test_on_an_old_kernel_the_true_cause_is_given(monkeypatch, said):
     assert "install" not in str(refusal.value)
     assert open_backend("auto", SPEC, 10).name == "tf_uniform"
     assert "before 5.7" in said.text
+
+
+def test_draws_leave_no_memory_behind():
+    blocks = []
+    with contextlib.closing(open_backend("reverb", SPEC, 10).table) as backend:
+        backend.add(np.ones((10, 3), np.float32))
+        for _ in range(2):
+            for _ in range(1000):
+                backend.sample(2, 0)
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 500  # a draw has six tensors

@@ -13,6 +13,7 @@ import numpy as np
 import reverb
 import tensorflow as tf
 
+from rl_service.compatibility import free_attributes
 from rl_service.errors import RunError, describe
 from rl_service.noise import lines_dropped
 from rl_service.replay.backends.loopback import bypass_proxy, confine_to_loopback
@@ -223,7 +224,9 @@ class ReverbBackend:
         return self._draw()
 
     def _draw(self) -> reverb.ReplaySample:
-        return next(self._batches)
+        batch = next(self._batches)
+        free_attributes([*batch.info, batch.data])
+        return batch
 
     def _reset(self) -> None:
         self._batches = None
