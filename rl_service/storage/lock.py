@@ -104,7 +104,7 @@ class FolderLock:
         if whereabouts[:1] == [machine] and whereabouts[1:] != [container]:
             is_alive &= not has_flock
         elif host == socket.gethostname():
-            is_alive = _has_open(int(process), status, otherwise=is_alive and not has_flock)
+            is_alive = _has_open(int(process), status, otherwise=is_alive)
         return f"process {process} on {host}" if is_alive else None
 
 

@@ -1,6 +1,5 @@
 """One writer a folder, where a `flock` succeeds but other nodes do not see it."""
 
-import errno
 import fcntl
 import os
 import shutil
@@ -59,38 +58,20 @@ def every_process_is_another_users(monkeypatch):
     monkeypatch.setattr(lock, "_PATIENCE_SECONDS", 0)
 
 
-@pytest.fixture
-def no_flock(monkeypatch):
-    def flock(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    monkeypatch.setattr(fcntl, "flock", flock)
-
-
-def lease_left_in(folder):
-    with FolderLock(folder).held():
-        return (folder / ".lease").read_bytes()
-
-
-@pytest.mark.usefixtures("every_process_is_another_users", "no_flock")
-def test_a_lease_that_a_power_cut_tore_names_nobody(tmp_path):
-    whole = lease_left_in(tmp_path)
+@pytest.mark.usefixtures("every_process_is_another_users")
+def test_a_process_id_that_a_power_cut_tore_names_nobody(tmp_path):
+    with FolderLock(tmp_path).held():
+        whole = (tmp_path / ".lease").read_bytes()
     for length in range(whole.index(b"\n") + 1):
         for torn in (whole[:length], whole[:length].ljust(len(whole), b"\0")):
             (tmp_path / ".lease").write_bytes(torn)
-            assert not FolderLock(tmp_path).is_taken(), torn
+            with FolderLock(tmp_path).held():
+                assert (tmp_path / ".lease").read_bytes() == whole
 
 
 @pytest.mark.usefixtures("every_process_is_another_users")
-def test_a_dead_holders_id_may_pass_to_another_users_process(tmp_path):
-    whole = lease_left_in(tmp_path)
-    for length in range(len(whole) + 1):
-        (tmp_path / ".lease").write_bytes(whole[:length])
-        with FolderLock(tmp_path).held():
-            assert (tmp_path / ".lease").read_bytes() == whole
-
-
-@pytest.mark.usefixtures("every_process_is_another_users", "no_flock")
-def test_without_a_flock_another_users_lease_holds(tmp_path):
+def test_another_users_lease_holds_though_the_flock_is_free(tmp_path):
     with FolderLock(tmp_path).held():
-        assert FolderLock(tmp_path).is_taken()
+        (tmp_path / ".lock").unlink()
+        with pytest.raises(UsageError, match=f"{os.getpid()} on"), FolderLock(tmp_path).held():
+            pass
