@@ -160,9 +160,10 @@ class TransitionView(GoalView):
         places = np.flatnonzero((chain.origins >= columns.start) & (chain.origins < columns.stop))
         return places, Turn(chain, NUMPY, values | {"observation": observations}).inputs[:, places]
 
-    def _aimed_at_outcomes(self, rows: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """Those rows' inputs, had each step's goal been what it achieved."""
-        achieved = goals.step_outcomes(self._spaces.observation, rows).achieved
+    def _as_if_arrived(self, rows: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """With the goal achieved before each step, since the one after may be a crash's freak."""
+        columns = goals.goal_columns(self._spaces.observation, goals.ACHIEVED)
+        achieved = rows["observation"][:, columns]
         places, wanted = self._goal_inputs({name: rows[name] for name in self._read}, achieved)
         inputs = inputs.copy()
         inputs[:, places] = wanted
@@ -221,7 +222,7 @@ class TransitionView(GoalView):
             if len(inputs := turn.inputs[kept]):
                 chain.measure(inputs, self.rewards(rows)[kept])
                 if self.relabels_goals:
-                    chain.standardise_by(self._aimed_at_outcomes(rows[kept], inputs))
+                    chain.standardise_by(self._as_if_arrived(rows[kept], inputs))
         return turn, before, code, after
 
     def _states_before(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, int]]:

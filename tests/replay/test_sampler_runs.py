@@ -150,7 +150,7 @@ def test_the_normaliser_knows_the_goals_that_are_learned_from(tmp_path, sampler)
     steps = rows(tmp_path)
     seen = steps["observation"].copy()  # achieved, desired, the clock
     if sampler == "hindsight":
-        seen[:, 2:4] = steps["next_observation"][:, :2]
+        seen[:, 2:4] = seen[:, :2]
         seen = np.concatenate([steps["observation"], seen])
     moments = newest(tmp_path).parts["normalizer"]
     np.testing.assert_allclose(moments["mean"], seen.mean(axis=0), atol=1e-5)
