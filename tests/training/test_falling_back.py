@@ -140,6 +140,7 @@ def test_without_room_for_a_pair_the_estimate_decides(run_dir):
     assert load_policy(run_dir).strength == 0
 
 
+@pytest.mark.slow
 def test_a_stop_and_a_kill_within_the_trial_change_nothing(tmp_path, run_dir):
     flags = {name: value for name, value in (TINY | OPTIONS).items() if value is not None}
     act = "rl_service.training.evaluations.evaluator.Meter.act"

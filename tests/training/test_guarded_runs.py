@@ -85,11 +85,12 @@ def test_the_controller_is_the_fallback_while_its_action_is_finite(tmp_path, con
     assert set(steps["action"][np.isin(steps["step"], FAILS_AT), 0]) == {expected}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         {"agent": "frugal", "n_step": 2, "history": 2, "replay_sampler": "prioritized"},
-        pytest.param(REFINE, marks=pytest.mark.slow),
+        REFINE,
     ],
     ids=["frugal", "refine"],
 )

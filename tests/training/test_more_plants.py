@@ -66,11 +66,12 @@ def test_a_history_shows_what_no_sensor_does_even_from_a_plain_starter_buffer(tm
     assert train(tmp_path / "seeing", **options).best_mean_return > 9  # of 10
 
 
+@slow
 @pytest.mark.parametrize(
     "units",
     [
         {"pay": 1e7, "offset": 1e5, "unit": 500},
-        pytest.param({"pay": 1e-7, "offset": 293}, marks=slow),
+        {"pay": 1e-7, "offset": 293},
     ],
 )
 def test_frugal_learns_in_any_units(run_dir, units):
@@ -79,9 +80,10 @@ def test_frugal_learns_in_any_units(run_dir, units):
     assert result.best_mean_return / units["pay"] > -1.5  # doing nothing gives -4
 
 
+@slow
 @pytest.mark.parametrize(
     "keys",
-    [["room air", "Room air", "°C"], pytest.param([7, 2], marks=slow)],
+    [["room air", "Room air", "°C"], [7, 2]],
     ids=["text", "numbers"],
 )
 def test_keys_of_any_kind_reach_every_export(run_dir, said, keys):
@@ -157,6 +159,7 @@ def test_an_image_is_flattened_with_a_warning(said):
     assert "looks like an image" in said.text and "5.5 GB" in said.text
 
 
+@slow
 @pytest.mark.parametrize("backend", [REVERB])
 def test_frugal_warm_starts_from_its_own_kind_only(tmp_path, run_dir, backend):
     options = {"replay_backend": backend, "gamma": 0.997, "imagined_share": 0.5}

@@ -104,6 +104,7 @@ def test_only_what_no_law_explains_counts_as_variation(
     assert found.has_memory == has_memory
 
 
+@pytest.mark.slow
 @pytest.mark.real_agent
 def test_a_pids_log_gives_a_policy_as_good_with_no_simulator(tmp_path, caplog):
     options = OFFLINE | {"plant": PLANT, "starter_buffer": logged(tmp_path / "log", PI())}
